@@ -1,0 +1,50 @@
+"""The Fast Gauss Transform on GPU and CPU, with an error bound on every answer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpufgt import color, image, video
+    from gpufgt._cpu.threads import get_num_threads, set_num_threads
+    from gpufgt.cluster import MeanShift, estimate_bandwidth, get_bin_seeds, mean_shift
+    from gpufgt.density import KernelDensity, gaussian_kde
+    from gpufgt.transform import GaussTransform, gauss_transform
+
+__version__ = "0.1.0"
+__all__ = [
+    "GaussTransform",
+    "KernelDensity",
+    "MeanShift",
+    "color",
+    "estimate_bandwidth",
+    "gauss_transform",
+    "gaussian_kde",
+    "get_bin_seeds",
+    "get_num_threads",
+    "image",
+    "mean_shift",
+    "set_num_threads",
+    "video",
+]
+
+# Names load on first use, because Numba, SciPy and scikit-learn take seconds to import.
+_HOMES = {
+    "transform": ("GaussTransform", "gauss_transform"),
+    "density": ("KernelDensity", "gaussian_kde"),
+    "cluster": ("MeanShift", "estimate_bandwidth", "get_bin_seeds", "mean_shift"),
+    "_cpu.threads": ("get_num_threads", "set_num_threads"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'gpufgt' has no attribute {name!r}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"gpufgt.{home}"), name)
+            return globals()[name]
+    return import_module(f"gpufgt.{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The CPU back end: loops over NumPy arrays, compiled by Numba. Nothing else imports Numba."""
