@@ -1,0 +1,157 @@
+"""The kinds of array that users pass in and get back.
+
+Inside gpufgt an array is a NumPy array on the host or a CuPy array on a GPU. CuPy, PyTorch, JAX and
+pandas are looked up in `sys.modules`: whoever holds one of their arrays has imported them already.
+"""
+
+import sys
+from decimal import Decimal
+from numbers import Real
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array. The two share no base class, and CuPy is optional."""
+
+_DLPACK_CUDA = (2, 13)  # DLPack's codes for device memory and managed memory
+_TORCH_FLOATS_IN_NUMPY = ("torch.float16", "torch.float32", "torch.float64")
+
+
+def is_torch(value: object) -> bool:
+    """Whether `value` is a PyTorch tensor."""
+    return _is_instance(value, "torch", "Tensor")
+
+
+def card_of(value: Any) -> int | None:
+    """The index of the GPU that holds `value`, of any library; None if no GPU does."""
+    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+        return None
+    if is_torch(value):
+        return value.device.index if value.is_cuda else None
+    if _is_instance(value, "jax", "Array") and len(value.devices()) > 1:
+        return None  # sharded arrays are gathered on the host
+    kind, index = value.__dlpack_device__()
+    return int(index) if kind in _DLPACK_CUDA else None
+
+
+def as_array(value: Any, name: str) -> Array:
+    """View `value` as a NumPy array, or as a CuPy array if it lies on a GPU.
+
+    The dtype (boolean, integer or float), shape and strides are kept, and memory is shared wherever it
+    can be, so never write to the result. Errors call the argument `name`.
+    """
+    array = value if type(value) is np.ndarray else _convert(value, name)
+    dtype = array.dtype
+    if dtype.kind in "fiub":
+        return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    if dtype.kind == "O":
+        return _objects_to_floats(array, name)
+    if dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    raise TypeError(f"{name} must hold real numbers, not {dtype} values")
+
+
+def like(result: Array, template: Any) -> Any:
+    """Return `result` as the kind of array that `template` is, on its device.
+
+    `template` is what the user passed. Lists, scalars and pandas objects give NumPy arrays. JAX narrows
+    float64 to float32 unless its 64-bit mode is on.
+    """
+    if type(template) is np.ndarray:
+        return to_host(result)
+    if is_torch(template):
+        torch = sys.modules["torch"]
+        if template.is_cuda and _is_cupy(result):
+            return torch.from_dlpack(result).to(template.device)
+        return torch.from_numpy(np.require(to_host(result), requirements="CW")).to(template.device)
+    card = card_of(template)
+    if _is_instance(template, "jax", "Array"):
+        jax = sys.modules["jax"]
+        if card is not None and _is_cupy(result):
+            result = jax.numpy.from_dlpack(result if result.flags.c_contiguous else result.copy())
+        else:
+            result = to_host(result)
+        return (
+            jax.device_put(result, template.device)
+            if len(template.devices()) == 1
+            else jax.device_put(result)
+        )
+    if card is None:
+        return to_host(result)
+    cupy = _require_cupy()
+    with cupy.cuda.Device(card):
+        return cupy.asarray(result)
+
+
+def namespace(array: Array) -> ModuleType:
+    """The module whose functions work on `array`: numpy or cupy."""
+    return sys.modules["cupy"] if _is_cupy(array) else np
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` as a NumPy array. For a CuPy array this copies, and waits for the GPU."""
+    return array.get() if _is_cupy(array) else np.asarray(array)
+
+
+def _is_instance(value: object, module: str, class_name: str) -> bool:
+    # The default also covers a module that another thread is still importing.
+    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
+
+
+def _is_cupy(value: object) -> bool:
+    return type(value) is not np.ndarray and _is_instance(value, "cupy", "ndarray")
+
+
+def _require_cupy() -> ModuleType:
+    from gpufgt._cuda.probe import require_gpu
+
+    return require_gpu()
+
+
+def _convert(value: Any, name: str) -> Array:
+    if _is_cupy(value):
+        return value
+    if is_torch(value):
+        value = _plain_tensor(value, name)
+        if not value.is_cuda:
+            return value.numpy(force=True)
+    elif _is_instance(value, "jax.core", "Tracer"):
+        raise TypeError(f"{name} is being traced by JAX; call gpufgt outside jax.jit, jax.grad and jax.vmap")
+    elif _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        row = np.argwhere(np.atleast_1d(value.mask))[0, 0]
+        raise ValueError(f"{name} has masked entries, first in row {row}; drop or fill them")
+    if card_of(value) is not None:
+        # DLPack, unlike __cuda_array_interface__, makes our stream wait for the producer's.
+        return _require_cupy().from_dlpack(value)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from error
+
+
+def _plain_tensor(tensor: Any, name: str) -> Any:
+    """A tensor that NumPy or CuPy can view, provided that no gradient is lost by viewing it."""
+    torch = sys.modules["torch"]
+    tracked = tensor.requires_grad and torch.is_grad_enabled()
+    if tracked or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError(
+            f"{name} requires a gradient, but this call is not differentiable in it; "
+            f"pass {name}.detach(), or call under torch.no_grad()"
+        )
+    if tensor.is_complex() or tensor.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor of real numbers, not {tensor.layout} {tensor.dtype}")
+    tensor = tensor.detach().resolve_neg()
+    if tensor.is_floating_point() and str(tensor.dtype) not in _TORCH_FLOATS_IN_NUMPY:
+        return tensor.float()
+    return tensor
+
+
+def _objects_to_floats(array: np.ndarray, name: str) -> np.ndarray:
+    """Convert what mixed or nullable pandas columns give. `astype` alone would accept "1" and None."""
+    foreign = {kind for kind in set(map(type, array.flat)) if not issubclass(kind, Real | Decimal | np.bool_)}
+    if foreign:
+        index, item = next(pair for pair in np.ndenumerate(np.atleast_1d(array)) if type(pair[1]) in foreign)
+        raise TypeError(f"{name} must hold real numbers, but row {index[0]} has a {type(item).__name__}")
+    return array.astype(np.float64)

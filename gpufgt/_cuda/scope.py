@@ -1,0 +1,55 @@
+"""The card and the stream that a call's work goes to."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cupy
+
+from gpufgt._arrays import card_of, is_torch
+
+
+@dataclass(frozen=True)
+class _StreamHandle:
+    """A raw stream in the protocol that CuPy asks for, which only recent PyTorch versions speak."""
+
+    pointer: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.pointer
+
+
+@contextmanager
+def card_scope(index: int, user_arrays: tuple[Any, ...]) -> Iterator[None]:
+    """Work on card `index` and the caller's stream, and explain running out of its memory."""
+    with cupy.cuda.Device(index) as card:
+        try:
+            if any(is_torch(array) and card_of(array) == index for array in user_arrays):
+                with _on_stream(sys.modules["torch"].cuda.current_stream(index).cuda_stream):
+                    yield
+            else:
+                yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            free, total = card.mem_info
+            raise MemoryError(
+                f"GPU {index} ran out of memory, with {free / 2**20:,.0f} of {total / 2**20:,.0f} MiB free "
+                f'({error}). Free other device arrays, pass fewer points at a time, or use device="cpu".'
+            ) from None
+
+
+@contextmanager
+def _on_stream(pointer: int) -> Iterator[None]:
+    """Borrow another library's stream, keeping it in order with CuPy's without making the host wait."""
+    outer = cupy.cuda.get_current_stream()
+    if pointer == outer.ptr:
+        yield
+        return
+    inner = cupy.cuda.Stream.from_external(_StreamHandle(pointer))
+    inner.wait_event(outer.record())
+    try:
+        with inner:
+            yield
+    finally:
+        outer.wait_event(inner.record())
