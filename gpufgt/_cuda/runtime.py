@@ -1,0 +1,193 @@
+"""Compiles kernels on demand and launches them.
+
+CuPy checks nothing about a launch: a wrong count, type or stride gives a wrong answer and no error.
+So every launch goes through `launch`, which holds its arguments to the kernel's own declaration.
+"""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from numbers import Real
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpufgt._cuda.source import SCALAR_TYPES, Parameter, parameters, read_source
+
+Shape = int | tuple[int, ...]
+"""A grid or a block: a count, or up to three."""
+_Converter = Callable[[Any, int], Any]
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK = (1024, 1024, 64)
+_DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel must opt in to more
+_TYPE_NAMES = {dtype: name for name, dtype in SCALAR_TYPES.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One instantiation of a kernel. It is compiled for a card when first launched there."""
+
+    expression: str
+    source: str
+    options: tuple[str, ...]
+    parameters: tuple[Parameter, ...]
+    converters: tuple[_Converter, ...]
+
+
+@lru_cache(maxsize=None, typed=True)
+def kernel(stage: str, name: str, *templates: Any, **defines: Any) -> Kernel:
+    """The kernel `name<templates...>` of `kernels/<stage>.cu`, with `defines` set as macros.
+
+    Template arguments and macros are NumPy dtypes, integers, booleans, or C++ text.
+    """
+    source = read_source(stage)
+    arguments = [_cpp_text(value) for value in templates]
+    macros = {macro: _cpp_text(value) for macro, value in defines.items()}
+    declared = tuple(parameters(source, name, arguments, macros))
+    return Kernel(
+        f"{name}<{', '.join(arguments)}>" if arguments else name,
+        source,
+        ("--std=c++17", *(f"-D{macro}={text}" for macro, text in macros.items())),
+        declared,
+        tuple(map(_converter, declared)),
+    )
+
+
+def launch(kernel: Kernel, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0) -> None:
+    """Queue `kernel` on the current card and stream. An empty grid does nothing.
+
+    A pointer takes a C-contiguous device array of its exact dtype, or None. A scalar takes a host
+    number that fits its type, and `Values` that many of them. `shared_bytes` is dynamic shared memory.
+    """
+    if len(arguments) != len(kernel.parameters):
+        names = ", ".join(parameter.name for parameter in kernel.parameters)
+        raise TypeError(f"{kernel.expression} takes ({names}), but got {len(arguments)} arguments")
+    card = cupy.cuda.runtime.getDevice()
+    values: list[Any] = []
+    try:
+        for convert, argument in zip(kernel.converters, arguments, strict=True):
+            values.append(convert(argument, card))
+    except (TypeError, ValueError, OverflowError) as error:
+        name = kernel.parameters[len(values)].name
+        raise type(error)(f"{kernel.expression}, argument {name}: {error}") from None
+    grid, block = _three_counts(grid, _MAX_GRID, "grid"), _three_counts(block, _MAX_BLOCK, "block")
+    if 0 in grid:
+        return  # CuPy would run one block
+    function, max_threads, static_bytes = _load(kernel, card)
+    if not 0 < block[0] * block[1] * block[2] <= max_threads:
+        raise ValueError(f"{kernel.expression} runs 1 to {max_threads} threads a block, not {block}")
+    shared_bytes = operator.index(shared_bytes)
+    if not 0 <= shared_bytes <= _DEFAULT_SHARED_BYTES - static_bytes:
+        allowed = _allow_all_shared_memory(kernel, card)
+        if not 0 <= shared_bytes <= allowed:
+            raise ValueError(f"{kernel.expression} has room for {allowed} shared bytes, not {shared_bytes}")
+    function(grid, block, tuple(values), shared_mem=shared_bytes)
+
+
+def blocks_for(count: int, per_block: int) -> int:
+    """How many blocks cover `count` items."""
+    return -(-count // per_block)
+
+
+def multiprocessor_count() -> int:
+    """How many multiprocessors the current card has."""
+    return _attributes(cupy.cuda.runtime.getDevice())["MultiProcessorCount"]
+
+
+def max_shared_bytes() -> int:
+    """The most shared memory, static plus dynamic, that one block can have on the current card."""
+    return _attributes(cupy.cuda.runtime.getDevice())["MaxSharedMemoryPerBlockOptin"]
+
+
+def free_bytes() -> int:
+    """How much can still be allocated on the current card, counting what CuPy's pool holds unused."""
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    limit = pool.get_limit()
+    return min(free, limit - pool.used_bytes()) if limit else free
+
+
+@cache
+def _attributes(card: int) -> dict[str, int]:
+    return cupy.cuda.Device(card).attributes
+
+
+@cache
+def _load(kernel: Kernel, card: int) -> tuple[Any, int, int]:
+    """The compiled function on the current card, its most threads a block, and its static shared bytes."""
+    module = cupy.RawModule(code=kernel.source, options=kernel.options, name_expressions=[kernel.expression])
+    function = module.get_function(kernel.expression)
+    return function, function.max_threads_per_block, function.shared_size_bytes
+
+
+@cache
+def _allow_all_shared_memory(kernel: Kernel, card: int) -> int:
+    # Raised once and to the top, so that two threads never lower the limit under each other.
+    function, _, static_bytes = _load(kernel, card)
+    allowed = max_shared_bytes() - static_bytes
+    function.max_dynamic_shared_size_bytes = allowed
+    return allowed
+
+
+def _three_counts(shape: Shape, limits: tuple[int, int, int], what: str) -> tuple[int, ...]:
+    if type(shape) is int and 0 <= shape <= limits[0]:
+        return shape, 1, 1
+    counts = [operator.index(count) for count in (shape if isinstance(shape, tuple) else (shape,))]
+    if not 1 <= len(counts) <= 3 or not all(0 <= n <= top for n, top in zip(counts, limits, strict=False)):
+        raise ValueError(f"a {what} of {shape} is outside CUDA's limits, {limits}")
+    return (*counts, 1, 1)[:3]
+
+
+def _cpp_text(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer):
+        return str(int(value))
+    return value if isinstance(value, str) else _TYPE_NAMES[np.dtype(value)]
+
+
+def _converter(parameter: Parameter) -> _Converter:
+    """A function of (argument, card) that checks the argument and gives it the exact type declared."""
+    dtype = parameter.dtype
+    scalar = dtype.type
+    # CuPy passes a NumPy array of one element by value, which is how a struct gets through.
+    record = np.dtype([("items", dtype, (parameter.length or 1,))])
+
+    def pointer(array: Any, card: int) -> Any:
+        if array is None:
+            return None
+        if not isinstance(array, cupy.ndarray):
+            raise TypeError(f"expected a device array, got {type(array).__name__}")
+        if array.dtype != dtype:
+            raise TypeError(f"expected {dtype}, got {array.dtype}")
+        if not array.flags.c_contiguous:
+            raise ValueError("the array is not C-contiguous")
+        if array.data.device_id != card and array.size:
+            raise ValueError(f"the array is on GPU {array.data.device_id}, but the launch is on GPU {card}")
+        return array
+
+    def real(value: Any, card: int) -> Any:
+        if type(value) is not float and not isinstance(value, Real):
+            raise TypeError(f"expected a host number, got {type(value).__name__}")
+        return scalar(value)
+
+    def integer(value: Any, card: int) -> Any:
+        return scalar(bool(value) if type(value) is np.bool_ else operator.index(value))
+
+    def values(items: Any, card: int) -> Any:
+        items = np.asarray(items)
+        if items.size != parameter.length:
+            raise ValueError(f"expected {parameter.length} values, got {items.size}")
+        converted = items.astype(dtype, order="C")
+        if dtype.kind != "f" and (converted != items).any():
+            raise OverflowError(f"{items} do not fit {dtype}")
+        return converted.reshape(-1).view(record)
+
+    if parameter.is_pointer:
+        return pointer
+    if parameter.length is not None:
+        return values
+    return real if dtype.kind == "f" else integer
