@@ -1,0 +1,35 @@
+"""The `gpufgt` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gpufgt import __version__
+
+COMMANDS = {
+    "segment": "find each person's head, torso and bottom in a video",
+}
+INTERRUPTED = 130
+"""The exit status after Ctrl-C, as shells report it."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, or the process's own, and return the exit status."""
+    words = sys.argv[1:] if argv is None else list(argv)
+    parser = argparse.ArgumentParser(prog="gpufgt", description="The Fast Gauss Transform on GPU and CPU.")
+    parser.add_argument("--version", action="version", version=f"gpufgt {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    try:
+        for name, summary in COMMANDS.items():
+            subparser = subparsers.add_parser(name, help=summary, description=summary)
+            if words[:1] == [name]:  # only the chosen command pays for its imports
+                import_module(f"gpufgt.cli.{name}").add_arguments(subparser)
+        args = parser.parse_args(words)
+        return import_module(f"gpufgt.cli.{args.command}").run(args)
+    except (OSError, ValueError, RuntimeError, ImportError, MemoryError) as error:
+        print(f"gpufgt: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("gpufgt: interrupted", file=sys.stderr)
+        return INTERRUPTED
