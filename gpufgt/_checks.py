@@ -1,0 +1,84 @@
+"""The input rules. Each error names the argument and, where there is one, the first bad row."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpufgt._arrays import Array, as_array, namespace, to_host
+
+# Squares and reciprocals of anything in this range are ordinary floats.
+SMALLEST_BANDWIDTH, LARGEST_BANDWIDTH = 1e-150, 1e150
+_CHECK_BLOCK = 1 << 20
+
+
+def require_finite(array: Array, name: str) -> None:
+    """Raise a ValueError if `array` holds NaN or infinity."""
+    xp = namespace(array)
+    rows = max(1, _CHECK_BLOCK * len(array) // max(array.size, 1)) if xp is np else len(array) + 1
+    for start in range(0, len(array), rows):
+        finite = xp.isfinite(array[start : start + rows])
+        if not finite.all():
+            row = start + int(np.argwhere(~to_host(finite))[0, 0])
+            raise ValueError(f"{name} must be finite, but row {row} is {to_host(array[row])}")
+
+
+def as_floats(array: Array) -> Array:
+    """float32 and float64 as they are, and any other real type as float64."""
+    return array if array.dtype.char in "fd" else array.astype(np.float64)
+
+
+def check_points(value: Any, name: str, dims: int | None = None, *, finite: bool = True) -> Array:
+    """`value` as `(n, d)` floats, on the device where it lies and not copied if that can be helped.
+
+    `dims` is the `d` that it must have. Callers that meet every coordinate anyway pass `finite=False`.
+    """
+    points = as_floats(as_array(value, name))
+    if points.ndim == 1:
+        points = points.reshape(len(points), dims if dims and not len(points) else 1)
+    if points.ndim != 2 or points.shape[1] == 0:
+        raise ValueError(f"{name} must have shape (n, d) with d >= 1, or (n,), not {points.shape}")
+    if dims is not None and points.shape[1] != dims:
+        raise ValueError(f"{name} must have shape (n, {dims}) like the sources, not {points.shape}")
+    if finite:
+        require_finite(points, name)
+    return points
+
+
+def check_weights(value: Any, count: int, name: str = "weights", *, finite: bool = True) -> Array:
+    """`value` as `(count,)` or `(count, k)` floats."""
+    weights = as_floats(as_array(value, name))
+    if weights.ndim not in (1, 2) or len(weights) != count:
+        raise ValueError(f"{name} must have shape ({count},) or ({count}, k), not {weights.shape}")
+    if finite:
+        require_finite(weights, name)
+    return weights
+
+
+def check_bandwidth(value: Any, dims: int, name: str = "bandwidth") -> np.ndarray:
+    """A scalar or `(dims,)` bandwidth as a new float64 NumPy array of shape `(dims,)`."""
+    if type(value) is float and SMALLEST_BANDWIDTH <= value <= LARGEST_BANDWIDTH:
+        return np.array([value] * dims)
+    given = to_host(as_array(value, name)).astype(np.float64)
+    if given.shape not in ((), (dims,)):
+        raise ValueError(f"{name} must be a scalar or have shape ({dims},), not {given.shape}")
+    for axis, width in enumerate(given.ravel().tolist()):
+        where = f"{name}[{axis}]" if given.ndim else name
+        if not 0 < width < math.inf:
+            raise ValueError(f"{where} must be positive and finite, not {width}")
+        if not SMALLEST_BANDWIDTH <= width <= LARGEST_BANDWIDTH:
+            raise ValueError(f"{where} must lie between {SMALLEST_BANDWIDTH} and {LARGEST_BANDWIDTH}, not {width}")
+    return np.full(dims, given)
+
+
+def check_eps(eps: Any, dtype: Any = np.float64) -> float:
+    """The tolerance of a result of type `dtype`."""
+    if type(eps) is not float and (not isinstance(eps, Real) or isinstance(eps, bool)):
+        raise TypeError(f"eps must be a number, not {type(eps).__name__}")
+    # The slack lets np.float32(1e-6) and 0.1 ** 12 through.
+    if not 0.999999e-12 <= float(eps) <= 0.100001:
+        raise ValueError(f"eps must lie between 1e-12 and 0.1, not {eps}")
+    if dtype == np.float32 and float(eps) < 0.999999e-6:
+        raise ValueError(f"eps={eps} is finer than float32 results can be (1e-6); pass float64 arrays")
+    return float(eps)

@@ -1,0 +1,37 @@
+"""How every CPU loop is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+# Contraction into fused multiply-adds is the only liberty: NaN tests and the order of sums must survive.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def jit(loop: Loop) -> Loop:
+    """Compile on first use, without the GIL, and cache on disk where a folder is writable.
+
+    The cache does not notice edits to callees in other files: delete `__pycache__` after making one.
+    """
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(loop)
+    try:  # noqa: SIM105
+        dispatcher.enable_caching()
+    except RuntimeError:
+        pass  # A read-only install with no home folder compiles once in each process.
+    return cast(Loop, dispatcher)
+
+
+def inline(helper: Loop) -> Loop:
+    """A helper that only compiled loops call, and that LLVM copies into them."""
+    return cast(Loop, numba.njit(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(helper))
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view, so that users' writable and read-only arrays share one compiled loop."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
