@@ -1,0 +1,65 @@
+"""What the background model keeps between frames, and the rules that the loops of both devices apply."""
+
+from typing import NamedTuple
+
+from gpufgt._arrays import Array
+
+# kernels/background.cu repeats these numbers, and the order of `Rules`.
+SLOTS = 16  # samples for each pixel
+PROBE_ROWS, PROBE_COLUMNS = 16, 32  # the pixels at which the light is measured
+CERTAIN = 255  # the evidence of a pixel that is surely foreground
+FOREGROUND, CALM = 1, 2  # the bits of `verdicts`; calm pixels have little foreground around them
+BANDWIDTH_UNIT = 0.25  # 8-bit levels
+DARK = 4.0  # levels added to each channel before taking a ratio, so that black has a chromaticity
+
+
+class History(NamedTuple):
+    """Arrays on one device. A row of pixels is padded to `stride`, a multiple of 32."""
+
+    samples: Array
+    """uint8 (height, SLOTS, 3, stride). A ring; all of a slot's pixels share one illumination."""
+    bandwidths: Array
+    """uint8 (height, 2, stride): lightness and chroma, in units of BANDWIDTH_UNIT."""
+    light: Array
+    """float32 (SLOTS, 2, 3): for each slot and channel, the gain up to now, and the noise left after it."""
+    evidence: Array
+    """uint8 (height, stride), from 0 to CERTAIN."""
+    still: Array
+    """uint16 (height, stride): for how many frames the pixel has shown one colour that its samples lack."""
+    anchors: Array
+    """uint8 (height, stride): the lightness of that colour."""
+    flicker: Array
+    """uint8 (height, stride): rises when the pixel's verdict changes, and falls by one when it does not."""
+    verdicts: Array
+    """uint8 (height, stride)."""
+
+
+class Rules(NamedTuple):
+    """Thresholds, all floats. Colours are in 8-bit levels, and times in frames."""
+
+    least_bandwidth: float = 3.0
+    """Compressed video repeats a pixel exactly, which would otherwise give a bandwidth of zero."""
+    lightness_share: float = 0.03
+    """The lightness bandwidth is at least this share of the lightness."""
+    even_odds: float = 0.067
+    """The sum of kernels at which foreground is as likely as not: one sample 2.3 bandwidths away."""
+    shadow_chroma: float = 11.0
+    """The squared change of chroma, in bandwidths, at which a pixel stops being a shadow."""
+    shadow_depth: float = 0.45
+    """The share of the light that the deepest shadow takes away."""
+    still_range: float = 16.0
+    """How far the lightness of a pixel that is still may wander, besides its noise."""
+    own_vote: float = 0.2
+    """A pixel's own share in its verdict. The rest is the mean of its window."""
+    calm_vote: float = 0.25
+    flicker_step: float = 8.0
+    flicker_limit: float = 80.0
+    """Pixels past this much flicker are leaves, water or screens, and learn all that they show."""
+    ghost_frames: float = 6.0
+    ghost_ratio: float = 1.3
+    """A region is a ghost if its outline is this many times stronger in the samples than in the frame."""
+    stain_frames: float = 50.0
+    stain_ratio: float = 0.7
+    """The same, for a region that lasts longer and brings hardly any new outline, as a patch of light does."""
+    shadow_frames: float = 24.0
+    patience: float = 1500.0

@@ -1,0 +1,302 @@
+"""The background model's loops, eight pixels of a row at a time. kernels/background.cu is their twin."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpufgt._background_state import (
+    BANDWIDTH_UNIT,
+    CALM,
+    CERTAIN,
+    DARK,
+    FOREGROUND,
+    PROBE_COLUMNS,
+    PROBE_ROWS,
+    SLOTS,
+    History,
+    Rules,
+)
+from gpufgt._cpu import simd
+from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, square_root, store_levels
+from gpufgt._cpu.threads import run_chunks
+
+_PIXELS_A_JOB = 100_000
+_ODDS = 7.0  # evidence is 0 from these odds of background on, and CERTAIN from the same odds of foreground
+_GAIN_UNIT, _NOISE_UNIT = 1024, 32  # medians are taken over integers below 2 ** 13
+_NO_PROTECTION = frozen(np.zeros((0, 0), bool))
+
+
+def measure_light(frame: np.ndarray, history: History) -> None:
+    """Fill `history.light` from medians over a grid of pixels."""
+    _measure_light(frozen(frame), history.samples, history.verdicts, history.light)
+
+
+def weigh_evidence(frame: np.ndarray, history: History, rules: Rules, newest: int, phase: int) -> None:
+    """Fill `history.evidence` and count still frames. Rows at `phase` modulo SLOTS get new bandwidths first."""
+    frame = frozen(frame)
+    _over_rows(history, lambda top, end: _weigh_evidence(frame, history, rules, newest, phase, top, end))
+
+
+def vote(history: History, rules: Rules, width: int, radius: int) -> np.ndarray:
+    """The mask, from the mean evidence around each pixel. Updates `verdicts` and `flicker`."""
+    mask = np.empty((len(history.evidence), width), bool)
+    _over_rows(history, lambda top, end: _vote(history, rules, radius, mask, top, end))
+    return mask
+
+
+def learn(
+    frame: np.ndarray,
+    history: History,
+    rules: Rules,
+    slot: int,
+    waits: np.ndarray,
+    cell: int,
+    protect: np.ndarray | None,
+) -> None:
+    """Write the frame's background into `slot`, and bring the slot's other pixels to the present light."""
+    frame, protect = frozen(frame), _NO_PROTECTION if protect is None else frozen(protect)
+    _over_rows(history, lambda top, end: _learn(frame, history, rules, slot, waits, cell, protect, top, end))
+
+
+def _over_rows(history: History, job: Any) -> None:
+    height, stride = history.evidence.shape
+    run_chunks(job, height, _PIXELS_A_JOB // stride)
+
+
+@jit
+def _measure_light(frame: np.ndarray, samples: np.ndarray, verdicts: np.ndarray, light: np.ndarray) -> None:
+    height, width, _ = frame.shape
+    probes = PROBE_ROWS * PROBE_COLUMNS
+    now, then = np.empty((3, probes), np.float32), np.empty((SLOTS, 3, probes), np.float32)
+    usable, keys = np.empty(probes, np.bool_), np.empty(probes, np.int16)
+    for i in range(probes):
+        y = (2 * (i // PROBE_COLUMNS) + 1) * height // (2 * PROBE_ROWS)
+        x = (2 * (i % PROBE_COLUMNS) + 1) * width // (2 * PROBE_COLUMNS)
+        usable[i] = not verdicts[y, x] & FOREGROUND
+        for channel in range(3):
+            now[channel, i] = frame[y, x, channel]
+            for slot in range(SLOTS):
+                then[slot, channel, i] = samples[y, slot, channel, x]
+    for slot in range(SLOTS):
+        for channel in range(3):
+            new, old, count = now[channel], then[slot, channel], 0
+            for i in range(probes):
+                count += usable[i] & (max(new[i], old[i]) < 255)
+            everywhere = 8 * count < probes
+            count = probes if everywhere else count
+            for measure in range(2):
+                gain = light[slot, 0, channel]
+                for i in range(probes):
+                    ratio = (new[i] + np.float32(1)) / (old[i] + np.float32(1)) * np.float32(_GAIN_UNIT)
+                    noise = abs(new[i] - min(gain * old[i], np.float32(255))) * np.float32(_NOISE_UNIT)
+                    used = everywhere | usable[i] & (max(new[i], old[i]) < 255)
+                    keys[i] = min(noise if measure else ratio, np.float32(8191)) if used else np.float32(8191)
+                light[slot, measure, channel] = _median(keys, count) / (
+                    _NOISE_UNIT if measure else _GAIN_UNIT
+                )
+
+
+@inline
+def _median(keys: np.ndarray, count: int) -> int:
+    """The middle of the `count` smallest keys, found one bit at a time."""
+    median = 0
+    for bit in range(12, -1, -1):
+        trial, below = np.int16(median | 1 << bit), np.int16(0)
+        for i in range(len(keys)):
+            below = np.int16(below + (keys[i] < trial))
+        median = trial if below <= count // 2 else median
+    return median
+
+
+@jit
+def _split_channels(row: np.ndarray, planes: np.ndarray) -> None:
+    channels = row.reshape(-1)
+    for x in range(len(row)):
+        planes[0, x], planes[1, x], planes[2, x] = channels[3 * x], channels[3 * x + 1], channels[3 * x + 2]
+
+
+@inline
+def _lit(samples: np.ndarray, at: int, light: np.ndarray, slot: int, channel: int) -> Any:
+    """One channel of a slot, in the present light. `at` is the pixels' position in slot 0, channel 0."""
+    level = load_levels(samples, at + (3 * slot + channel) * samples.shape[3])
+    return simd.minimum(simd.fma(level, simd.item(light, 6 * slot + channel), DARK), 255 + DARK)
+
+
+@inline
+def _sample(samples: np.ndarray, at: int, light: np.ndarray, slot: int) -> Any:
+    red, green = _lit(samples, at, light, slot, 0), _lit(samples, at, light, slot, 1)
+    blue = _lit(samples, at, light, slot, 2)
+    return red, green, blue, red + green + blue
+
+
+@inline
+def _compare(colour: Any, sample: Any) -> Any:
+    """The ratio of two lightnesses, and the squared distance that is left once they are made equal."""
+    ratio = divide(colour[3], sample[3])
+    red, green = colour[0] - ratio * sample[0], colour[1] - ratio * sample[1]
+    return ratio, 2 * (red * red + green * (red + green))
+
+
+@jit
+def _refresh_bandwidths(
+    samples: np.ndarray, light: np.ndarray, bandwidths: np.ndarray, newest: int, y: int
+) -> None:
+    stride, count = samples.shape[3], SLOTS - 1
+    squares = np.empty((count, 2, LANES), np.float32)
+    for x in range(0, stride, LANES):
+        at = y * SLOTS * 3 * stride + x
+        later = _sample(samples, at, light, newest)
+        for age in range(count):
+            earlier = _sample(samples, at, light, (newest - age - 1) & (SLOTS - 1))
+            simd.store(squares, 2 * age * LANES, (later[3] - earlier[3]) * (later[3] - earlier[3]))
+            simd.store(squares, (2 * age + 1) * LANES, _compare(later, earlier)[1])
+            later = earlier
+        lightness = chroma = simd.splat(squares, 0)
+        for end in range(count, count // 2, -1):  # each pass takes out the largest; the last takes the median
+            lightness, chroma = simd.load(squares, 0), simd.load(squares, LANES)
+            for i in range(1, end):
+                a, b = simd.load(squares, 2 * i * LANES), simd.load(squares, (2 * i + 1) * LANES)
+                simd.store(squares, (2 * i - 2) * LANES, simd.minimum(a, lightness))
+                simd.store(squares, (2 * i - 1) * LANES, simd.minimum(b, chroma))
+                lightness, chroma = simd.maximum(a, lightness), simd.maximum(b, chroma)
+        # The median distance between two normal samples is 0.954 deviations on a line, and 1.665 in a plane.
+        lightness = square_root(lightness) * (1 / (3 * 0.954 * BANDWIDTH_UNIT))
+        chroma = square_root(chroma) * (1 / (1.665 * BANDWIDTH_UNIT))
+        store_levels(bandwidths, 2 * y * stride + x, simd.minimum(lightness + 0.5, 255))
+        store_levels(bandwidths, (2 * y + 1) * stride + x, simd.minimum(chroma + 0.5, 255))
+
+
+@jit
+def _weigh_evidence(
+    frame: np.ndarray, history: History, rules: Rules, newest: int, phase: int, top: int, end: int
+) -> None:
+    samples, bandwidths, light, evidence, still, anchors, _, _ = history
+    stride = samples.shape[3]
+    planes = np.zeros((3, stride), np.uint8)
+    noise = (light[newest, 1, 0] + light[newest, 1, 1] + light[newest, 1, 2]) / (3 * 0.954)
+    least, enough = max(rules.least_bandwidth, noise), _ODDS * rules.even_odds
+    for y in range(top, end):
+        if y % SLOTS == phase:
+            _refresh_bandwidths(samples, light, bandwidths, newest, y)
+        _split_channels(frame[y], planes)
+        for x in range(0, frame.shape[1], LANES):
+            at, pixel = y * SLOTS * 3 * stride + x, y * stride + x
+            red, green = load_levels(planes, x) + DARK, load_levels(planes, stride + x) + DARK
+            blue = load_levels(planes, 2 * stride + x) + DARK
+            colour = red, green, blue, red + green + blue
+            lightness = colour[3] * (1 / 3) - DARK
+            along = simd.maximum(load_levels(bandwidths, pixel + y * stride) * BANDWIDTH_UNIT, least)
+            along = simd.maximum(along, lightness * rules.lightness_share)
+            across = simd.maximum(load_levels(bandwidths, pixel + (y + 1) * stride) * BANDWIDTH_UNIT, least)
+            per_lightness = divide(-0.5 / math.log(2) / 9, along * along)
+            per_chroma = divide(-0.5 / math.log(2), across * across)
+            per_shadow_chroma = per_chroma * (-2 * math.log(2) / rules.shadow_chroma)
+
+            # `unlit` is below 1 where the colour is a shadow or a highlight of some sample.
+            density, unlit, age = simd.splat(light, 0), simd.splat(light, 2), 0
+            while age < SLOTS and not all_at_least(density, enough):
+                for slot in ((newest - age) & (SLOTS - 1), (newest - age - 1) & (SLOTS - 1)):
+                    sample = _sample(samples, at, light, slot)
+                    ratio, chroma = _compare(colour, sample)
+                    change = colour[3] - sample[3]
+                    density += simd.rough_exp2(change * change * per_lightness + chroma * per_chroma)
+                    depth = simd.maximum(1 - ratio, 2 * ratio - 2) * (1 / rules.shadow_depth)
+                    unlit = simd.minimum(unlit, simd.maximum(chroma * per_shadow_chroma, depth * depth))
+                age += 2
+            if all_at_least(density, enough):
+                store_levels(evidence, pixel, simd.splat(light, 0))
+                store_levels(still, pixel, simd.splat(light, 0))
+                continue
+
+            belief = divide(rules.even_odds - density, rules.even_odds + density) * (
+                (_ODDS + 1) / (_ODDS - 1)
+            )
+            belief = simd.maximum(simd.minimum(belief + 1, unlit), 0)
+            store_levels(evidence, pixel, belief * (CERTAIN / 2) + 0.25)
+            anchor, frames = load_levels(anchors, pixel), load_levels(still, pixel)
+            moved = simd.maximum(lightness - anchor, anchor - lightness)
+            frames = simd.where_less(moved, rules.still_range + 3 * noise, frames, 0)
+            store_levels(anchors, pixel, simd.where_less(0, frames, anchor, lightness + 0.5))
+            store_levels(
+                still, pixel, simd.where_less(density, rules.even_odds, simd.minimum(frames + 1, 65535), 0)
+            )
+
+
+@jit
+def _vote(history: History, rules: Rules, radius: int, mask: np.ndarray, top: int, end: int) -> None:
+    evidence, (height, width), side = history.evidence, mask.shape, 2 * radius + 1
+    padded, sums = np.zeros(width + 2 * radius, np.uint16), np.empty(width, np.uint16)
+    columns = padded[radius : radius + width]
+    for y in range(top - radius - 1, top + radius):
+        entering = evidence[min(max(y, 0), height - 1)]
+        for x in range(width):
+            columns[x] += entering[x]
+    own = np.int32(rules.own_vote / (1 - rules.own_vote) * side * side)
+    half = np.int32(CERTAIN * (side * side + own) // 2)
+    calm, step = np.uint16(rules.calm_vote * CERTAIN * side * side), np.uint8(rules.flicker_step)
+    ceiling = np.uint8(1.5 * rules.flicker_limit)
+    for y in range(top, end):
+        entering, leaving = evidence[min(y + radius, height - 1)], evidence[max(y - radius - 1, 0)]
+        for x in range(width):
+            columns[x] += np.uint16(entering[x]) - np.uint16(leaving[x])
+            sums[x] = 0
+        for x in range(radius):
+            padded[x], padded[radius + width + x] = columns[0], columns[width - 1]
+        for shift in range(side):
+            shifted = padded[shift:]
+            for x in range(width):
+                sums[x] += shifted[x]
+        middle, chosen, verdicts, flicker = evidence[y], mask[y], history.verdicts[y], history.flicker[y]
+        for x in range(width):
+            chosen[x] = np.int32(sums[x] + own * middle[x]) > half
+        for x in range(width):
+            changed = chosen[x] != np.bool_(verdicts[x] & FOREGROUND)
+            flicker[x] = (
+                min(np.uint8(flicker[x] + step), ceiling) if changed else flicker[x] - (flicker[x] > 0)
+            )
+            verdicts[x] = chosen[x] * FOREGROUND | (sums[x] < calm) * CALM
+
+
+@jit
+def _learn(
+    frame: np.ndarray,
+    history: History,
+    rules: Rules,
+    slot: int,
+    waits: np.ndarray,
+    cell: int,
+    protect: np.ndarray,
+    top: int,
+    end: int,
+) -> None:
+    width, stride = frame.shape[1], history.samples.shape[3]
+    planes, taken = np.zeros((3, stride), np.uint8), np.zeros(stride, np.uint8)
+    wait = np.empty(waits.shape[1] * cell, np.uint16)
+    shadow_frames, flicker_limit = np.uint16(rules.shadow_frames), np.uint8(rules.flicker_limit)
+    for y in range(top, end):
+        if y == top or y % cell == 0:
+            for column in range(waits.shape[1]):
+                for x in range(column * cell, (column + 1) * cell):
+                    simd.put(wait, x, waits[y // cell, column])
+        still, verdicts, evidence, flicker = (
+            history.still[y],
+            history.verdicts[y],
+            history.evidence[y],
+            history.flicker[y],
+        )
+        for x in range(width):
+            passing_shadow = (still[x] > 0) & (still[x] < shadow_frames) & (evidence[x] <= CERTAIN // 2)
+            ordinary = (verdicts[x] == CALM) & ~passing_shadow
+            taken[x] = ordinary | (still[x] >= wait[x]) | (flicker[x] > flicker_limit)
+        if len(protect):
+            for x in range(width):
+                taken[x] &= ~protect[y, x]
+        _split_channels(frame[y], planes)
+        for channel in range(3):
+            target, gain = history.samples[y, slot, channel], history.light[slot, 0, channel]
+            for x in range(0, width, LANES):
+                kept = simd.minimum(simd.fma(load_levels(target, x), gain, 0.5), 255)
+                seen = load_levels(planes, channel * stride + x)
+                store_levels(target, x, simd.where_less(0, load_levels(taken, x), seen, kept))

@@ -1,0 +1,150 @@
+"""Foreground masks for a fixed camera."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gpufgt._arrays import Array, as_array, like, namespace
+from gpufgt._background_state import SLOTS, History, Rules
+from gpufgt._devices import Device, choose_device, device_of
+from gpufgt.color.spaces import check_pixels, require_unit_range
+
+_MOST_PIXELS = 1 << 27
+_MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
+_CPU_SECONDS_A_PIXEL = 1e-6  # over a few hundred frames: the first frame decides for a whole video
+
+
+class BackgroundModel:
+    """A kernel density over each pixel's last 16 samples (Elgammal, Harwood and Davis, 2000).
+
+    A pixel is foreground where that density is low and the colour is not a shadow of a sample, after a vote
+    among its neighbours. Each pixel's bandwidths come from the median difference between its consecutive
+    samples. Foreground is not learned, so people who stop stay in the mask; the mark left by someone who was
+    in the first frame is recognised by its outline and goes within about ten frames. Changes of exposure or
+    white balance are measured and divided out. The state takes 55 bytes a pixel.
+
+    Parameters
+    ----------
+    sensitivity : from 0.1 to 10. It divides the least bandwidths, so 2 finds changes half as large.
+    shadow : the lightness of the deepest shadow, as a share of the lit background's. 1 keeps shadows in the mask.
+    interval : frames between two samples.
+    patience : frames after which something that does not move becomes background, up to 60,000.
+    device : "auto", "cpu" or "cuda". It is settled by the first frame.
+    """
+
+    def __init__(
+        self,
+        *,
+        sensitivity: float = 1.0,
+        shadow: float = 0.55,
+        interval: int = 4,
+        patience: int = 1500,
+        device: str | Device = "auto",
+    ) -> None:
+        _require_between(sensitivity, "sensitivity", Real, 0.1, 10)
+        _require_between(shadow, "shadow", Real, 0, 1)
+        _require_between(interval, "interval", Integral, 1, _MOST_FRAMES)
+        _require_between(patience, "patience", Integral, 1, _MOST_FRAMES)
+        choose_device(device)
+        usual = Rules()
+        self._rules = usual._replace(
+            least_bandwidth=usual.least_bandwidth / float(sensitivity),
+            lightness_share=usual.lightness_share / float(sensitivity),
+            shadow_depth=max(1 - float(shadow), 1e-6),
+            patience=float(patience),
+        )
+        self._interval = int(interval)
+        self._device = device
+        self._history: History | None = None
+        self._size = (0, 0)
+        self._frames = self._newest = 0
+
+    def apply(self, frame: Any, *, protect: Any = None) -> Any:
+        """The (height, width) boolean foreground of the next frame, which the model then learns from.
+
+        `frame` is (height, width, 3) RGB or (height, width) grey, as uint8, uint16 or floats from 0 to 1. The
+        mask is the same kind of array, on the same device, and the first one is empty. Pixels where the
+        (height, width) array `protect` is not zero, such as tracked people, are never learned.
+        """
+        with device_of(frame).scope(frame):
+            pixels = check_frame(frame)
+        size = pixels.shape[:2]
+        if self._history is not None and size != self._size:
+            raise ValueError(f"frame has (height, width) {size}, but the earlier frames had {self._size}")
+        device = choose_device(self._device, frame, cpu_seconds=math.prod(size) * _CPU_SECONDS_A_PIXEL)
+        with device.scope(frame, protect):
+            if protect is not None:
+                protect = as_array(protect, "protect")
+                if protect.shape != size:
+                    raise ValueError(
+                        f"protect must have the frame's (height, width) {size}, not {protect.shape}"
+                    )
+            pixels = device.asarray(pixels)
+            if self._history is None:
+                self._history, self._size, self._device = _start_history(pixels, device), size, device
+            return like(self._step(pixels, protect, self._history, device), frame)
+
+    def _step(self, pixels: Array, protect: Array | None, history: History, device: Device) -> Array:
+        loops, rules, newest = device.loops("background"), self._rules, self._newest
+        radius = _vote_radius(*self._size)
+        loops.measure_light(pixels, history)
+        loops.weigh_evidence(pixels, history, rules, newest, self._frames % SLOTS)
+        mask = loops.vote(history, rules, self._size[1], radius)
+        # The ring starts as copies of the first frame, so it is filled at full speed once.
+        if self._frames < SLOTS or self._frames % self._interval == 0:
+            waits = device.loops("outlines").measure_outlines(pixels, history, rules, newest, radius + 1)
+            protect = None if protect is None else device.asarray(protect, bool)
+            loops.learn(pixels, history, rules, (newest + 1) % SLOTS, waits, radius + 1, protect)
+            self._newest = (newest + 1) % SLOTS
+        self._frames += 1
+        return mask
+
+
+def check_frame(frame: Any, name: str = "frame") -> Array:
+    """An RGB or grey image of any accepted type, as (height, width, 3) uint8 on its own device."""
+    array = as_array(frame, name)
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or array.size == 0:
+        raise ValueError(f"{name} must be (height, width, 3) RGB or (height, width) grey, not {array.shape}")
+    height, width = array.shape[:2]
+    if height * width > _MOST_PIXELS:
+        raise ValueError(f"{name} has {height * width:,} pixels; the limit is {_MOST_PIXELS:,}")
+    if array.shape[2:] != (3,):
+        array = namespace(array).broadcast_to(array.reshape(height, width, 1), (height, width, 3))
+    array = check_pixels(array, name)
+    require_unit_range(array, name)
+    if array.dtype == np.uint8:
+        return array
+    return (array * np.float32(255 if array.dtype.kind == "f" else 1 / 257) + np.float32(0.5)).astype(
+        np.uint8
+    )
+
+
+def _vote_radius(height: int, width: int) -> int:
+    """People grow with the picture, and so may the window: 5 pixels across for a small one, 9 for 1080p."""
+    return min(round(math.sqrt(math.sqrt(height * width) / 80)), 7) or 1
+
+
+def _start_history(pixels: Array, device: Device) -> History:
+    xp, (height, width, _) = device.xp, pixels.shape
+    stride = -(-width // 32) * 32
+    samples = xp.zeros((height, SLOTS, 3, stride), np.uint8)
+    samples[..., :width] = xp.ascontiguousarray(pixels.transpose(0, 2, 1))[:, None]
+    return History(
+        samples=samples,
+        bandwidths=xp.zeros((height, 2, stride), np.uint8),
+        light=xp.zeros((SLOTS, 2, 3), np.float32),
+        evidence=xp.zeros((height, stride), np.uint8),
+        still=xp.zeros((height, stride), np.uint16),
+        anchors=xp.zeros((height, stride), np.uint8),
+        flicker=xp.zeros((height, stride), np.uint8),
+        verdicts=xp.zeros((height, stride), np.uint8),
+    )
+
+
+def _require_between(value: Any, name: str, kind: type, low: float, high: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, kind):
+        raise TypeError(f"{name} must be {'an integer' if kind is Integral else 'a number'}, not {value!r}")
+    if not low <= value <= high:  # type: ignore[operator]
+        raise ValueError(f"{name} must lie from {low} to {high}, not {value}")
