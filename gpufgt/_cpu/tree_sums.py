@@ -1,0 +1,218 @@
+"""Sums that walk the tree once for each target, with vectors across a leaf or a node's children."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpufgt._cpu import simd
+from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.threads import run_chunks
+from gpufgt._cpu.tree import (
+    NOTHING,
+    add_square,
+    child_entry,
+    leaf_moment,
+    leaf_squares,
+    nearest_squares,
+    unpack,
+)
+from gpufgt._tree_layout import FANOUT, LEAF, STACK, Layout
+
+ROUGH_TOLERANCE = 1e-7
+"""From this tolerance up, the 6e-9 of `rough_exp2` fits in the slack."""
+
+
+def over_targets(job: Callable[[slice], None], layout: Layout, count: int) -> None:
+    """Run `job` on slices of the targets, each done in a fraction of a second even if it meets every point."""
+    longest = max(1, 1_000_000_000 // layout.points.size)
+    worth_a_thread = max(8, 300_000 // layout.points.size)
+    chunk = min(longest, max(worth_a_thread, count // 16))
+    run_chunks(lambda start, stop: job(slice(start, stop)), count, chunk)
+
+
+def ball_sums(
+    layout: Layout,
+    weights: np.ndarray,
+    moments: np.ndarray,
+    unit: np.ndarray,
+    targets: np.ndarray,
+    limit: float,
+    curvature: float,
+    shift: bool,
+) -> np.ndarray:
+    """Sums of w (1 - curvature * square) where square <= limit, and of that times the offset: (m, 1 [+ d])."""
+    out = np.zeros((len(targets), 1 + shift * len(unit)))
+    arrays, targets = (*layout, weights, moments, unit), frozen(targets)
+    over_targets(
+        lambda rows: _ball_sums(*arrays, targets[rows], limit, curvature, out[rows]), layout, len(out)
+    )
+    return out
+
+
+def gauss_sums(
+    layout: Layout,
+    weights: np.ndarray,
+    unit: np.ndarray,
+    targets: np.ndarray,
+    sharpness: np.ndarray | None,
+    limit: float,
+    eps: float,
+    gradient: bool,
+) -> np.ndarray:
+    """Sums of w 2^-square over the leaves within `limit`, and of that times sharpness and offset: (m, k, 1 [+ d])."""
+    out = np.zeros((len(targets), len(weights), 1 + gradient * len(unit)))
+    arrays = layout.points, layout.low, layout.high, layout.starts, weights, unit
+    targets, factors, rough = (
+        frozen(targets),
+        NOTHING if sharpness is None else sharpness,
+        eps >= ROUGH_TOLERANCE,
+    )
+    over_targets(
+        lambda rows: _gauss_sums(*arrays, targets[rows], factors[rows], limit, rough, out[rows]),
+        layout,
+        len(out),
+    )
+    return out
+
+
+@inline
+def _farthest_squares(
+    low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray
+) -> simd.Vector:
+    total = simd.splat(low, 0.0)
+    for axis in range(len(unit)):
+        here = simd.item(target, axis)
+        reach = simd.maximum(simd.load(high, node) - here, here - simd.load(low, node))
+        total = add_square(total, reach * simd.item(unit, axis), True)
+        node += low.shape[1]
+    return total * simd.load(high, node)
+
+
+@inline
+def _add_whole_node(
+    low: np.ndarray,
+    moments: np.ndarray,
+    node: int,
+    target: np.ndarray,
+    unit: np.ndarray,
+    curvature: float,
+    sums: np.ndarray,
+) -> None:
+    squares = moments[2, node]
+    for axis in range(len(unit)):
+        corner = (low[axis, node] - target[axis]) * unit[axis]
+        squares += corner * (corner * moments[1, node] + 2 * moments[3 + axis, node])
+    value = moments[0, node] - curvature * squares
+    sums[0] += value
+    for axis in range(len(sums) - 1):
+        sums[1 + axis] += value * (low[axis, node] - target[axis]) + moments[3 + axis, node] / unit[axis]
+
+
+@jit
+def _ball_sums(
+    points: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    single: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    moments: np.ndarray,
+    unit: np.ndarray,
+    targets: np.ndarray,
+    limit: float,
+    curvature: float,
+    out: np.ndarray,
+) -> None:
+    stack, terms = np.empty(STACK, np.int64), np.empty(LEAF)
+    nearest, farthest = np.empty(FANOUT), np.empty(FANOUT)
+    # The Epanechnikov shift would need third moments, except where all of a node's points coincide.
+    moments_suffice = curvature == 0 or out.shape[1] == 1
+    for row in range(len(targets)):
+        target, sums = targets[row], out[row]
+        stack[0], depth = len(starts) - 1, 1
+        while depth:
+            depth -= 1
+            level, index = unpack(stack[depth])
+            if level == 0:
+                leaf_squares(points, index, target, unit, True, terms)
+                subtotal = simd.splat(terms, 0.0)
+                for lane in range(0, LEAF, 4):
+                    square = simd.load(terms, lane)
+                    term = simd.load(weights, index * LEAF + lane) * (1.0 - curvature * square)
+                    term = simd.where_less(limit, square, 0.0, term)
+                    simd.store(terms, lane, term)
+                    subtotal += term
+                sums[0] += simd.total(subtotal)
+                for axis in range(len(sums) - 1):
+                    sums[1 + axis] += leaf_moment(points, index, axis, target, terms)
+                continue
+            first = starts[level - 1] + index * FANOUT
+            for lane in range(0, FANOUT, 4):
+                simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit, True))
+                simd.store(farthest, lane, _farthest_squares(low, high, first + lane, target, unit))
+            for child in range(FANOUT):
+                if nearest[child] > limit:
+                    continue
+                if farthest[child] <= limit and (moments_suffice or single[first + child]):
+                    _add_whole_node(low, moments, first + child, target, unit, curvature, sums)
+                else:
+                    stack[depth] = child_entry(level, index, child)
+                    depth += 1
+
+
+@inline
+def _add_compensated(sums: np.ndarray, lost: np.ndarray, at: int, value: float) -> None:
+    value -= simd.item(lost, at)
+    before = simd.item(sums, at)
+    simd.put(sums, at, before + value)
+    simd.put(lost, at, (before + value - before) - value)
+
+
+@jit
+def _gauss_sums(
+    points: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    unit: np.ndarray,
+    targets: np.ndarray,
+    target_sharpness: np.ndarray,
+    limit: float,
+    rough: bool,
+    out: np.ndarray,
+) -> None:
+    dimensions, (columns, padded), width = len(unit), weights.shape, out.shape[2]
+    stack, nearest = np.empty(STACK, np.int64), np.empty(FANOUT)
+    kernel, terms, lost = np.empty(LEAF), np.empty(LEAF), np.empty(columns * width)
+    for row in range(len(targets)):
+        target, sums = targets[row], out[row]
+        sharpness = target_sharpness[row] if len(target_sharpness) else 1.0
+        lost[:] = 0
+        stack[0], depth = len(starts) - 1, 1
+        while depth:
+            depth -= 1
+            level, index = unpack(stack[depth])
+            if level:
+                first = starts[level - 1] + index * FANOUT
+                for lane in range(0, FANOUT, 4):
+                    simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit, False))
+                for child in range(FANOUT):
+                    stack[depth] = child_entry(level, index, child)
+                    depth += nearest[child] * sharpness < limit
+                continue
+            leaf_squares(points, index, target, unit, False, kernel)
+            for lane in range(0, LEAF, 4):
+                exponent = simd.load(kernel, lane) * -sharpness
+                simd.store(kernel, lane, simd.rough_exp2(exponent) if rough else simd.exp2(exponent))
+            sharpness_at = (index * (dimensions + 1) + dimensions) * LEAF
+            for column in range(columns):
+                subtotal = simd.splat(terms, 0.0)
+                for lane in range(0, LEAF, 4):
+                    term = simd.load(kernel, lane) * simd.load(weights, column * padded + index * LEAF + lane)
+                    simd.store(terms, lane, term * simd.load(points, sharpness_at + lane))
+                    subtotal += term
+                _add_compensated(sums, lost, column * width, simd.total(subtotal))
+                for axis in range(width - 1):
+                    moment = leaf_moment(points, index, axis, target, terms) * sharpness
+                    _add_compensated(sums, lost, column * width + 1 + axis, moment)
