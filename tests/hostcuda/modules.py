@@ -70,7 +70,7 @@ class RawKernel:
     def __init__(self, source: str, expression: str, options: tuple[str, ...]) -> None:
         self._name = expression.partition("<")[0]
         self._expression = expression
-        self._library, self._compiled, self._codes = _load(source, expression, options)
+        self._library, self._compiled, self._codes = load_kernel(source, expression, options)
         declaration = declarations(source)[self._name]
         self._parameter_names = [text.replace("*", " ").split()[-1] for text in declaration.parameter_texts]
         self.max_threads_per_block = _THREADS_AT_MOST_REGISTERS
@@ -135,7 +135,9 @@ def _executor() -> ctypes.PyDLL:
 
 
 @cache
-def _load(source: str, expression: str, options: tuple[str, ...]) -> tuple[Path, _CompiledKernel, list[str]]:
+def load_kernel(
+    source: str, expression: str, options: tuple[str, ...]
+) -> tuple[Path, _CompiledKernel, list[str]]:
     library = build_kernel(source, expression, options)
     compiled = _CompiledKernel.in_dll(ctypes.PyDLL(library), "compiled_kernel")
     description = ctypes.create_string_buffer(1024)
