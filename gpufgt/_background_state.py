@@ -8,7 +8,9 @@ from gpufgt._arrays import Array
 SLOTS = 16  # samples for each pixel
 PROBE_ROWS, PROBE_COLUMNS = 16, 32  # the pixels at which the light is measured
 CERTAIN = 255  # the evidence of a pixel that is surely foreground
-FOREGROUND, CALM = 1, 2  # the bits of `verdicts`; calm pixels have little foreground around them
+FOREGROUND, CALM = 1, 2  # `verdicts`, besides 0; calm background has little foreground around it
+LEAST_SUPPORT = 4  # frames that even the first frame's samples are credited with
+NEVER = 1e6  # a doubt so large that only patience ends it
 BANDWIDTH_UNIT = 0.25  # 8-bit levels
 DARK = 4.0  # levels added to each channel before taking a ratio, so that black has a chromaticity
 
@@ -30,6 +32,8 @@ class History(NamedTuple):
     """uint8 (height, stride): the lightness of that colour."""
     flicker: Array
     """uint8 (height, stride): rises when the pixel's verdict changes, and falls by one when it does not."""
+    support: Array
+    """uint8 (height, stride): for how many frames the samples have been seen to hold, up to 255."""
     verdicts: Array
     """uint8 (height, stride)."""
 
@@ -55,11 +59,9 @@ class Rules(NamedTuple):
     flicker_step: float = 8.0
     flicker_limit: float = 80.0
     """Pixels past this much flicker are leaves, water or screens, and learn all that they show."""
-    ghost_frames: float = 6.0
-    ghost_ratio: float = 1.3
-    """A region is a ghost if its outline is this many times stronger in the samples than in the frame."""
-    stain_frames: float = 50.0
-    stain_ratio: float = 0.7
-    """The same, for a region that lasts longer and brings hardly any new outline, as a patch of light does."""
     shadow_frames: float = 24.0
+    """A shadow is learned once it has been still this long."""
+    ghost_frames: float = 6.0
+    """Foreground is never learned before it has been still this long,"""
     patience: float = 1500.0
+    """and always after this long. In between it takes the region's doubt times the pixel's support."""

@@ -11,6 +11,7 @@ from gpufgt._background_state import (
     CERTAIN,
     DARK,
     FOREGROUND,
+    LEAST_SUPPORT,
     PROBE_COLUMNS,
     PROBE_ROWS,
     SLOTS,
@@ -51,13 +52,13 @@ def learn(
     history: History,
     rules: Rules,
     slot: int,
-    waits: np.ndarray,
+    doubts: np.ndarray,
     cell: int,
     protect: np.ndarray | None,
 ) -> None:
     """Write the frame's background into `slot`, and bring the slot's other pixels to the present light."""
     frame, protect = frozen(frame), _NO_PROTECTION if protect is None else frozen(protect)
-    _over_rows(history, lambda top, end: _learn(frame, history, rules, slot, waits, cell, protect, top, end))
+    _over_rows(history, lambda top, end: _learn(frame, history, rules, slot, doubts, cell, protect, top, end))
 
 
 def _over_rows(history: History, job: Any) -> None:
@@ -172,7 +173,7 @@ def _refresh_bandwidths(
 def _weigh_evidence(
     frame: np.ndarray, history: History, rules: Rules, newest: int, phase: int, top: int, end: int
 ) -> None:
-    samples, bandwidths, light, evidence, still, anchors, _, _ = history
+    samples, bandwidths, light, evidence, still, anchors, _, _, _ = history
     stride = samples.shape[3]
     planes = np.zeros((3, stride), np.uint8)
     noise = (light[newest, 1, 0] + light[newest, 1, 1] + light[newest, 1, 2]) / (3 * 0.954)
@@ -256,7 +257,10 @@ def _vote(history: History, rules: Rules, radius: int, mask: np.ndarray, top: in
             flicker[x] = (
                 min(np.uint8(flicker[x] + step), ceiling) if changed else flicker[x] - (flicker[x] > 0)
             )
-            verdicts[x] = chosen[x] * FOREGROUND | (sums[x] < calm) * CALM
+            verdicts[x] = FOREGROUND if chosen[x] else CALM * (sums[x] < calm)
+        support = history.support[y]
+        for x in range(width):
+            support[x] += (verdicts[x] == CALM) & (support[x] < 255)
 
 
 @jit
@@ -265,38 +269,40 @@ def _learn(
     history: History,
     rules: Rules,
     slot: int,
-    waits: np.ndarray,
+    doubts: np.ndarray,
     cell: int,
     protect: np.ndarray,
     top: int,
     end: int,
 ) -> None:
-    width, stride = frame.shape[1], history.samples.shape[3]
-    planes, taken = np.zeros((3, stride), np.uint8), np.zeros(stride, np.uint8)
-    wait = np.empty(waits.shape[1] * cell, np.uint16)
-    shadow_frames, flicker_limit = np.uint16(rules.shadow_frames), np.uint8(rules.flicker_limit)
+    samples, _, light, evidence, still, _, flicker, support, verdicts = history
+    width, stride = frame.shape[1], samples.shape[3]
+    planes, allowed = np.zeros((3, stride), np.uint8), np.ones(stride, np.uint8)
+    doubt = np.zeros(stride + LANES, np.float32)  # a cell is at most one vector wide
     for y in range(top, end):
         if y == top or y % cell == 0:
-            for column in range(waits.shape[1]):
-                for x in range(column * cell, (column + 1) * cell):
-                    simd.put(wait, x, waits[y // cell, column])
-        still, verdicts, evidence, flicker = (
-            history.still[y],
-            history.verdicts[y],
-            history.evidence[y],
-            history.flicker[y],
-        )
-        for x in range(width):
-            passing_shadow = (still[x] > 0) & (still[x] < shadow_frames) & (evidence[x] <= CERTAIN // 2)
-            ordinary = (verdicts[x] == CALM) & ~passing_shadow
-            taken[x] = ordinary | (still[x] >= wait[x]) | (flicker[x] > flicker_limit)
+            for column in range(doubts.shape[1]):
+                simd.store(doubt, column * cell, simd.splat(doubt, doubts[y // cell, column]))
         if len(protect):
             for x in range(width):
-                taken[x] &= ~protect[y, x]
+                allowed[x] = not protect[y, x]
         _split_channels(frame[y], planes)
-        for channel in range(3):
-            target, gain = history.samples[y, slot, channel], history.light[slot, 0, channel]
-            for x in range(0, width, LANES):
-                kept = simd.minimum(simd.fma(load_levels(target, x), gain, 0.5), 255)
+        for x in range(0, width, LANES):
+            pixel = y * stride + x
+            frames, trust = load_levels(still, pixel), load_levels(support, pixel)
+            wait = simd.maximum(simd.load(doubt, x) * (trust + LEAST_SUPPORT), rules.ghost_frames)
+            settled = simd.where_less(frames, simd.minimum(wait, rules.patience), 0, load_levels(allowed, x))
+            store_levels(support, pixel, trust * (1 - settled))
+            # A pixel that the samples lack and that is no foreground is a shadow.
+            no_shadow = simd.where_less(load_levels(evidence, pixel), CERTAIN / 2, 0, 1)
+            lasting = simd.where_less(
+                frames, 1, 1, simd.where_less(frames, rules.shadow_frames, no_shadow, 1)
+            )
+            ordinary = simd.where_less(load_levels(verdicts, pixel), CALM, 0, lasting)
+            restless = simd.where_less(rules.flicker_limit, load_levels(flicker, pixel), 1, 0)
+            taken = settled + (ordinary + restless) * load_levels(allowed, x)
+            for channel in range(3):
+                at = ((y * SLOTS + slot) * 3 + channel) * stride + x
+                kept = simd.fma(load_levels(samples, at), simd.item(light, 6 * slot + channel), 0.5)
                 seen = load_levels(planes, channel * stride + x)
-                store_levels(target, x, simd.where_less(0, load_levels(taken, x), seen, kept))
+                store_levels(samples, at, simd.where_less(0, taken, seen, simd.minimum(kept, 255)))

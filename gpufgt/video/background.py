@@ -94,9 +94,9 @@ class BackgroundModel:
         mask = loops.vote(history, rules, self._size[1], radius)
         # The ring starts as copies of the first frame, so it is filled at full speed once.
         if self._frames < SLOTS or self._frames % self._interval == 0:
-            waits = device.loops("outlines").measure_outlines(pixels, history, rules, newest, radius + 1)
+            doubts = device.loops("outlines").measure_outlines(pixels, history, rules, newest, radius + 1)
             protect = None if protect is None else device.asarray(protect, bool)
-            loops.learn(pixels, history, rules, (newest + 1) % SLOTS, waits, radius + 1, protect)
+            loops.learn(pixels, history, rules, (newest + 1) % SLOTS, doubts, radius + 1, protect)
             self._newest = (newest + 1) % SLOTS
         self._frames += 1
         return mask
@@ -139,6 +139,7 @@ def _start_history(pixels: Array, device: Device) -> History:
         still=xp.zeros((height, stride), np.uint16),
         anchors=xp.zeros((height, stride), np.uint8),
         flicker=xp.zeros((height, stride), np.uint8),
+        support=xp.zeros((height, stride), np.uint8),
         verdicts=xp.zeros((height, stride), np.uint8),
     )
 
