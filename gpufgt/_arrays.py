@@ -65,7 +65,7 @@ def like(result: Array, template: Any) -> Any:
         torch = sys.modules["torch"]
         if template.is_cuda and _is_cupy(result):
             return torch.from_dlpack(result).to(template.device)
-        return torch.from_numpy(np.require(to_host(result), requirements="CW")).to(template.device)
+        return torch.from_numpy(np.require(to_host(result), requirements=["C", "W"])).to(template.device)
     card = card_of(template)
     if _is_instance(template, "jax", "Array"):
         jax = sys.modules["jax"]

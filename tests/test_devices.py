@@ -125,3 +125,12 @@ def test_a_torch_stream_is_borrowed_and_kept_in_order(hostcuda, monkeypatch):
         assert hostcuda.cupy.cuda.get_current_stream().ptr == 77
     assert hostcuda.cupy.cuda.get_current_stream().ptr == 0
     assert (hostcuda.stream_log, hostcuda.waits) == ([("wait", 77, 0), ("wait", 0, 77)], 0)
+
+
+def test_the_host_waits_only_for_arrays_that_no_stream_guards(hostcuda):
+    with GPU.scope(np.zeros(1), GPU.asarray([1.0]), None):
+        pass
+    assert hostcuda.waits == 0
+    with GPU.scope(SimpleNamespace(__dlpack_device__=lambda: (2, 0))):
+        pass
+    assert hostcuda.waits == 1

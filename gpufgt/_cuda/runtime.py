@@ -153,6 +153,7 @@ def _converter(parameter: Parameter) -> _Converter:
     """A function of (argument, card) that checks the argument and gives it the exact type declared."""
     dtype = parameter.dtype
     scalar = dtype.type
+    alignment = min(dtype.itemsize * parameter.vector_width, 16)
     # CuPy passes a NumPy array of one element by value, which is how a struct gets through.
     record = np.dtype([("items", dtype, (parameter.length or 1,))])
 
@@ -165,8 +166,11 @@ def _converter(parameter: Parameter) -> _Converter:
             raise TypeError(f"expected {dtype}, got {array.dtype}")
         if not array.flags.c_contiguous:
             raise ValueError("the array is not C-contiguous")
-        if array.data.device_id != card and array.size:
-            raise ValueError(f"the array is on GPU {array.data.device_id}, but the launch is on GPU {card}")
+        memory = array.data
+        if memory.device_id != card and array.size:
+            raise ValueError(f"the array is on GPU {memory.device_id}, but the launch is on GPU {card}")
+        if memory.ptr % alignment:
+            raise ValueError(f"the array does not start at a multiple of {alignment} bytes")
         return array
 
     def real(value: Any, card: int) -> Any:

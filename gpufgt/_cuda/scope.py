@@ -31,12 +31,24 @@ def card_scope(index: int, user_arrays: tuple[Any, ...]) -> Iterator[None]:
                     yield
             else:
                 yield
+            if any(_is_unguarded(array) for array in user_arrays):
+                cupy.cuda.get_current_stream().synchronize()
         except cupy.cuda.memory.OutOfMemoryError as error:
             free, total = card.mem_info
             raise MemoryError(
                 f"GPU {index} ran out of memory, with {free / 2**20:,.0f} of {total / 2**20:,.0f} MiB free "
                 f'({error}). Free other device arrays, pass fewer points at a time, or use device="cpu".'
             ) from None
+
+
+def _is_unguarded(array: Any) -> bool:
+    """Whether the owner of `array` could reuse its memory while our queued work still reads it.
+
+    JAX frees in the order of a stream of its own, and CuPy uploads pinned memory without staging it.
+    """
+    if is_torch(array):
+        return not array.is_cuda and array.is_pinned()
+    return not isinstance(array, cupy.ndarray) and card_of(array) is not None
 
 
 @contextmanager

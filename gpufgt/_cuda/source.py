@@ -52,13 +52,13 @@ class Parameter:
     dtype: np.dtype
     is_pointer: bool
     length: int | None = None
+    vector_width: int = 1
 
 
 @dataclass(frozen=True)
 class Declaration:
     """A kernel as written, before template arguments are filled in."""
 
-    name: str
     template_names: tuple[str, ...]
     parameter_texts: tuple[str, ...]
     launch_bounds: str | None
@@ -100,7 +100,6 @@ def declarations(source: str) -> dict[str, Declaration]:
     """The kernels that `source` defines, by name."""
     return {
         match["name"]: Declaration(
-            match["name"],
             tuple(text.split("=")[0].split()[-1] for text in _split(match["templates"] or "")),
             _split(match["parameters"]),
             match["bounds1"] or match["bounds2"],
@@ -144,9 +143,9 @@ def _parameter(text: str, meanings: Mapping[str, str]) -> Parameter:
     type_name, name = _QUALIFIER.sub("", text).replace("*", " ").rsplit(maxsplit=1)
     is_pointer = "*" in text
     type_name = resolve(type_name, meanings)
-    length = None
-    if is_pointer and (vector := re.fullmatch(r"([a-z]+)[24]", type_name)):
-        type_name = _VECTOR_ELEMENTS.get(vector[1], type_name)
+    length, width = None, 1
+    if is_pointer and (vector := re.fullmatch(r"([a-z]+)([24])", type_name)):
+        type_name, width = _VECTOR_ELEMENTS.get(vector[1], type_name), int(vector[2])
     elif not is_pointer and (values := re.fullmatch(r"Values<(.+),(.+)>", type_name)):
         count = resolve(values[2], meanings)
         if count.isdigit():
@@ -156,4 +155,4 @@ def _parameter(text: str, meanings: Mapping[str, str]) -> Parameter:
             f"cannot pass `{text}` to a kernel: a parameter is a scalar, a pointer to scalars or vectors, "
             "or Values<Type, Count> with a plain name or number for Count"
         )
-    return Parameter(name, SCALAR_TYPES[type_name], is_pointer, length)
+    return Parameter(name, SCALAR_TYPES[type_name], is_pointer, length, width)

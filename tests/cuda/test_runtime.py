@@ -107,6 +107,16 @@ def test_large_shared_memory(cuda, stage):
         launch(kernel(stage, "reverse"), 1, 256, items, shared_bytes=runtime.max_shared_bytes() + 1)
 
 
+def test_a_misaligned_view_is_refused(cuda, stage):
+    with pytest.raises(ValueError, match="multiple of 16 bytes"):
+        launch(kernel(stage, "reverse"), 1, 256, cuda.zeros(16_001, np.float32)[1:], shared_bytes=64_000)
+
+
+def test_values_become_one_record(stage):
+    shift = kernel(stage, "affine", np.float32, 2, True).converters[2]([0.5, 1], 0)
+    assert (shift.size, shift.tobytes()) == (1, np.array([0.5, 1]).tobytes())
+
+
 def test_bad_kernel_requests_are_refused(stage, write_stage):
     with pytest.raises(ValueError, match="no kernel missing; the file has affine, reverse"):
         kernel(stage, "missing")
