@@ -120,6 +120,8 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **keywords: Any) -> Any:
+        # NumPy turns its scalars into 0-d arrays before it compares them, and CuPy turns them back.
+        arguments = tuple(each[()] if isinstance(each, np.ndarray) else each for each in arguments)
         if "out" in keywords:
             (keywords["out"],) = keywords["out"]
         return getattr(getattr(card.current().cupy, ufunc.__name__), method)(*arguments, **keywords)
@@ -149,6 +151,13 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.ndim:
         raise TypeError("Unsupported type <class 'numpy.ndarray'>: CuPy does not mix host and device arrays")
     return type(value)(map(unwrap, value)) if type(value) in (list, tuple) else value
+
+
+def require_operands(operands: tuple) -> None:
+    """CuPy's operators and ufuncs take device arrays and scalars, and not even a 0-d host array."""
+    for operand in operands:
+        if isinstance(operand, list | tuple | np.ndarray):
+            raise TypeError(f"Unsupported type {type(operand)}: CuPy takes device arrays and scalars")
 
 
 def compute(name: str, function: Callable[..., Any], arguments: tuple, keywords: dict[str, Any]) -> Any:
@@ -189,8 +198,7 @@ def _host_key(key: Any) -> tuple[Any, ...]:
 
 def _add_operator(name: str, function: Callable[..., Any]) -> None:
     def apply(*operands: Any) -> Any:
-        if any(isinstance(operand, list | tuple) for operand in operands):
-            raise TypeError("Unsupported type <class 'list'>: CuPy's operators take arrays and scalars")
+        require_operands(operands)
         return compute(name, function, operands, {})
 
     setattr(ndarray, f"__{name}__", apply)

@@ -13,7 +13,7 @@ import cupy as _real_cupy
 import numpy as np
 
 from tests.hostcuda import card
-from tests.hostcuda.arrays import compute, ndarray, upload
+from tests.hostcuda.arrays import compute, ndarray, require_operands, upload
 from tests.hostcuda.driver import cuda, memory_pool
 from tests.hostcuda.modules import RawModule
 from tests.hostcuda.signatures import check_call
@@ -89,8 +89,7 @@ class _Ufunc:
         self.__name__ = name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if any(isinstance(argument, list | tuple) for argument in arguments):
-            raise TypeError("Unsupported type <class 'list'>: CuPy's ufuncs take arrays and scalars")
+        require_operands(arguments)
         if unknown := keywords.keys() - {"out", "dtype", "casting"}:
             raise TypeError(f"Wrong arguments {unknown}")
         return compute(self.__name__, getattr(np, self.__name__), arguments, keywords)
