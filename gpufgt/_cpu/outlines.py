@@ -7,7 +7,6 @@ something that has left would erase one.
 import numpy as np
 
 from gpufgt._background_state import FOREGROUND, NEVER, History, Rules
-from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import run_chunks
 
@@ -55,9 +54,10 @@ def _trace(
             for x in range(8 * word, 8 * word + 8):
                 if not verdicts[y, x] & FOREGROUND or still[y, x] < rules.ghost_frames:
                     continue
-                index = y // cell * occupied.shape[1] + np.uint32(x) // np.uint32(cell)
-                if not simd.item(occupied, index):
-                    simd.put(occupied, index, True)
+                row, column = np.uint32(y) // np.uint32(cell), np.uint32(x) // np.uint32(cell)
+                index = row * occupied.shape[1] + column
+                if not occupied[row, column]:
+                    occupied[row, column] = True
                     strengths[index, 0] = strengths[index, 1] = 0
                 for v, u in ((y - cell, x), (y + cell, x), (y, x - cell), (y, x + cell)):
                     if not (0 <= v < height and 0 <= u < width):
