@@ -1,0 +1,35 @@
+"""Moments and linear maps of (d, n) data, in NumPy, so that small estimates compile nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpufgt._arrays import Array, to_host
+
+
+def moments(data: np.ndarray, weights: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """sum w (x - centre) as (d,), and sum w (x - centre) (x - centre)^T as (d, d)."""
+    first, second = np.zeros(len(data)), np.zeros((len(data), len(data)))
+    with np.errstate(invalid="ignore", over="ignore"):
+        for columns, offsets in _centred_blocks(data, centre):
+            weighted = offsets * weights[columns]
+            first += weighted.sum(axis=1)
+            second += weighted @ offsets.T
+    return first, (second + second.T) / 2
+
+
+def multiply(data: Array, centre: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """matrix @ (x - centre) for each point, as float64 rows (n, d). The matrix is lower triangular."""
+    rows = np.empty(data.shape[::-1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        for columns, offsets in _centred_blocks(to_host(data), centre):
+            np.matmul(offsets.T, matrix.T, out=rows[columns])
+    return rows
+
+
+def _centred_blocks(data: np.ndarray, centre: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    # Blocks this small stay in cache, and BLAS leaves its threads asleep, which would compete with ours.
+    step = min(8192, max(256, 2**17 // len(data) ** 2))
+    for start in range(0, data.shape[1], step):
+        columns = slice(start, start + step)
+        yield columns, np.subtract(data[:, columns], centre[:, None], dtype=np.float64, order="C")

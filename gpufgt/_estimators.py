@@ -1,0 +1,59 @@
+"""scikit-learn's input rules, extended to arrays on a GPU."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from gpufgt._arrays import Array, as_array, like, namespace
+from gpufgt._checks import require_finite
+from gpufgt._devices import device_of
+
+
+def check_samples(X: Any, estimator: Any = None, *, reset: bool = True, name: str = "X") -> Array:
+    """`X` as a finite (n, d) array of real numbers, on the device where it lies, and maybe not a copy.
+
+    With an estimator, `reset` records the number and names of the features; otherwise they are checked.
+    """
+    array = X
+    if isinstance(X, np.ma.MaskedArray) or (hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)):
+        array = as_array(X, name)
+    on_host = namespace(array) is np
+    if on_host and not (
+        type(array) is np.ndarray and array.dtype.kind == "f" and array.ndim == 2 and array.size
+    ):
+        array = as_array(check_array(array, estimator=estimator, input_name=name), name)
+    elif array.ndim != 2 or not array.size:
+        raise ValueError(f"{name} must be a 2D array with at least one row and column, not {array.shape}")
+    else:
+        try:
+            require_finite(array, name)
+        except ValueError as error:
+            raise ValueError(f"Input {name} contains NaN or infinity: {error}") from None
+    if estimator is not None:
+        validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
+    return array
+
+
+def check_sample_weight(sample_weight: Any, samples: Array) -> Array:
+    """Non-negative float64 weights (n,), not all zero, on the samples' device. None gives ones."""
+    device = device_of(samples)
+    if sample_weight is None:
+        return device.xp.ones(len(samples))
+    weights = as_array(sample_weight, "sample_weight")
+    if weights.shape not in ((), (len(samples),)):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(len(samples),)}")
+    weights = device.asarray(weights, np.float64) * device.xp.ones(len(samples))
+    require_finite(weights, "sample_weight")
+    if float(weights.min()) < 0:
+        row = int((weights < 0).argmax())
+        raise ValueError(f"Negative values in data passed to `sample_weight`, first in row {row}")
+    if float(weights.max()) == 0:
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    return weights
+
+
+def empty_like(user_array: Any) -> Any:
+    """An empty array that stands for the kind and device of `user_array`, without keeping it alive."""
+    return like(np.empty(0), user_array)

@@ -1,0 +1,178 @@
+"""A normalised mixture of kernels on one device: what every estimator evaluates."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpufgt._arrays import Array, namespace
+from gpufgt._devices import Device
+from gpufgt.transform.logarithm import LogSum
+from gpufgt.transform.tree import Tree
+
+KERNELS = ("gaussian", "tophat", "epanechnikov")
+EXACT_PAIRS = 2**20
+"""Up to this many pairs of points, the exact sum takes about a millisecond, and is used whatever `rtol`."""
+_LOOSEST_RTOL = 0.1
+
+
+class Mixture:
+    """f(t) = sum_j w_j K((t - s_j) / (bandwidth * scale_j)) / volume_j, where each term integrates to w_j.
+
+    Takes checked float64 arrays that never change afterwards: points (n, d), weights (n,) that sum to
+    one, a NumPy bandwidth (d,) and scales (n,). Use it inside `device.scope()`.
+    """
+
+    def __init__(
+        self,
+        points: Array,
+        weights: Array,
+        bandwidth: np.ndarray,
+        device: Device,
+        kernel: str = "gaussian",
+        scales: Array | None = None,
+    ) -> None:
+        self.points, self.bandwidth, self.device, self.kernel = (
+            device.asarray(points),
+            bandwidth,
+            device,
+            kernel,
+        )
+        self.heights, self.scales = device.asarray(weights), None
+        self.log_unit = -_log_volume(kernel, len(bandwidth)) - float(np.log(bandwidth).sum())
+        """The log of the density that a height of one stands for."""
+        if scales is not None:
+            self.scales = device.asarray(scales)
+            self.heights, log_factor = scale_weights(self.heights, self.scales, len(bandwidth))
+            self.log_unit += log_factor
+
+    def log(
+        self, targets: Array, rtol: float, *, gradient: bool = False, exclude: Array | None = None
+    ) -> Array:
+        """log f within `rtol` at float64 targets (m, d): (m,), or (m, 1 + d) with the gradient of log f.
+
+        `exclude` (m,) names one point to leave out at each target. Where f is zero, so is the gradient.
+        """
+        rtol = 0.0 if len(targets) * len(self.points) <= EXACT_PAIRS else min(rtol, _LOOSEST_RTOL)
+        if self.kernel == "gaussian":
+            result = self._log_sum.evaluate(targets, rtol, gradient=gradient, exclude=exclude)
+        else:
+            result = self._compact_log(targets, gradient, exclude)
+        logs = result[:, 0] if gradient else result
+        logs += self.log_unit
+        return result
+
+    @cached_property
+    def _log_sum(self) -> LogSum:
+        return LogSum(self.points, self.heights, self.bandwidth, self.device, self.scales)
+
+    @cached_property
+    def _tree(self) -> Tree:
+        return Tree(self.points, self.heights, self.bandwidth, self.device, self.scales)
+
+    @cached_property
+    def _slope_tree(self) -> Tree:
+        if self.scales is None:
+            return self._tree
+        return Tree(self.points, self.heights / self.scales**2, self.bandwidth, self.device, self.scales)
+
+    def _compact_log(self, targets: Array, gradient: bool, exclude: Array | None) -> Array:
+        xp = self.device.xp
+        sums = self._ball_sums(self._tree, targets)
+        if exclude is not None:
+            sums = self._without(exclude, targets, sums)
+        divisors = xp.where(sums > 0, sums, 1.0)
+        logs = xp.where(sums > 0, xp.log(divisors), -np.inf)
+        if not gradient:
+            return logs
+        result = xp.zeros((len(targets), 1 + len(self.bandwidth)))
+        result[:, 0] = logs
+        if self.kernel == "epanechnikov":
+            moments = self._slope_tree.ball_sums(targets, "flat", closed=False, shift=True)[:, 1:]
+            bandwidth = xp.asarray(self.bandwidth)
+            result[:, 1:] = moments / bandwidth * (2 * (sums > 0) / divisors)[:, None] / bandwidth
+        return result
+
+    def _ball_sums(self, tree: Tree, targets: Array) -> Array:
+        return tree.ball_sums(targets, "flat" if self.kernel == "tophat" else "epanechnikov", closed=False)
+
+    def _without(self, exclude: Array, targets: Array, sums: Array) -> Array:
+        """Take the excluded points, which must all differ, out of the sums of a compact kernel."""
+        xp = self.device.xp
+        squares = (((targets - self.points[exclude]) / xp.asarray(self.bandwidth)) ** 2).sum(axis=1)
+        if self.scales is not None:
+            squares /= self.scales[exclude] ** 2
+        heights = self.heights[exclude]
+        rest = sums - heights * (squares < 1) * (1 if self.kernel == "tophat" else 1 - squares)
+        # Subtraction fails where little else is in reach, or where rounding decides whether the point is.
+        doubtful = (squares < 1 + 1e-9) & ((rest < 1e-4 * heights) | (squares > 1 - 1e-9))
+        rows = xp.flatnonzero(doubtful)
+        if len(rows):
+            rest[rows] = self._sum_others(exclude[rows], targets[rows])
+        return rest
+
+    def _sum_others(self, exclude: Array, targets: Array) -> Array:
+        """The sums without subtraction: split the excluded points in two, along each bit of their rank.
+
+        A pair of them is counted once, at the lowest bit in which their ranks differ. Pairs that agree in
+        the lower bits are told from the others by moving each such class away along a new axis.
+        """
+        xp = self.device.xp
+        heights = self.heights.copy()
+        heights[exclude] = 0
+        sums = self._ball_sums(Tree(self.points, heights, self.bandwidth, self.device, self.scales), targets)
+        scales = None if self.scales is None else self.scales[exclude]
+        spacing = 2.0 if scales is None else 2 * float(scales.max())
+        ranks, bandwidth = xp.arange(len(exclude)), np.append(self.bandwidth, 1.0)
+        for bit in range((len(exclude) - 1).bit_length()):
+            classes = ranks % (2 << bit)
+            points = xp.concatenate([self.points[exclude], spacing * classes[:, None]], axis=1)
+            probes = xp.concatenate([targets, spacing * (classes ^ (1 << bit))[:, None]], axis=1)
+            sums += self._ball_sums(
+                Tree(points, self.heights[exclude], bandwidth, self.device, scales), probes
+            )
+        return sums
+
+
+class DeviceCache(dict[Device, Any]):
+    """What an estimator has prepared on each device. Pickles and copies start empty, and prepare again."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+def cpu_seconds(sources: int, targets: int, dimensions: int) -> float:
+    """Roughly how long the CPU takes over a density, for choosing a device."""
+    direct = sources * targets * (4 + dimensions) * 5e-11
+    return min(direct, (sources + targets) * 1e-8 * 4 ** min(dimensions, 20))
+
+
+def scale_weights(weights: Array, scales: Array, power: int) -> tuple[Array, float]:
+    """weights / scales**power without overflow: an array whose largest value is one, and a log factor."""
+    xp = namespace(weights)
+    logs = xp.log(xp.where(weights > 0, weights, 1.0)) - power * xp.log(scales)
+    logs = xp.where(weights > 0, logs, -np.inf)
+    top = float(logs.max())
+    return xp.exp(logs - top), top
+
+
+def normalize(weights: Array) -> Array:
+    """Non-negative weights, not all zero, scaled to sum to one, even if their sum overflows."""
+    shares = weights / weights.max()
+    shares /= shares.sum()
+    return shares
+
+
+def other_weights(weights: Array) -> Array:
+    """For weights that sum to one, the sum of all but each, accurate even beside a dominant weight."""
+    xp = namespace(weights)
+    return xp.where(weights > 0.75, xp.where(weights > 0.75, 0.0, weights).sum(), 1 - weights)
+
+
+def _log_volume(kernel: str, dimensions: int) -> float:
+    """The log of the integral of a kernel of height one and bandwidth one."""
+    if kernel == "gaussian":
+        return 0.5 * dimensions * math.log(2 * math.pi)
+    ball = 0.5 * dimensions * math.log(math.pi) - math.lgamma(0.5 * dimensions + 1)
+    return ball if kernel == "tophat" else ball + math.log(2 / (dimensions + 2))
