@@ -1,0 +1,123 @@
+"""Segmentation: filter, join neighbours whose modes meet, absorb tiny regions, and merge like ones."""
+
+from typing import Any
+
+import numpy as np
+
+from gpufgt._arrays import Array, like, namespace, to_host
+from gpufgt._devices import Device
+from gpufgt.color.spaces import SPACES, convert
+from gpufgt.image.filtering import Climb, check_count, check_number
+from gpufgt.image.merging import merge_regions
+from gpufgt.image.photo import black_and_white, check_photo, extremes
+
+# Colours are CIELAB in whole steps of 1/32, made positive, so that sums over regions are exact integers
+# and come out the same in any order.
+_STEPS = 32
+_OFFSET = 256
+_WHITE = 100 * _STEPS
+_CHROMA_GAIN = 2  # shading changes lightness within one object far more than it changes hue
+_PIXELS_A_CHUNK = 2**20
+
+_RANGE_SHARE = 0.08  # the default range radius, as a share of the way from black to white
+# Joining is transitive, so at the full range radius one region would flood through every soft edge.
+_JOIN_SHARE = 0.15
+_NOISE_SHARE = 0.375  # variation under this share of the range radius does not count as texture
+_MERGE_LIMIT = 0.057
+
+
+def mean_shift_segment(
+    photo: Any,
+    spatial_radius: float = 8,
+    range_radius: float | None = None,
+    *,
+    min_size: int | None = None,
+    coarseness: float = 1.0,
+    max_iter: int = 5,
+    device: str = "auto",
+) -> Any:
+    """Split a photo into connected regions of one colour or texture.
+
+    The photo is filtered as by `mean_shift_filter`, in CIELAB if it has colour. Adjacent pixels whose
+    modes lie well within one window are joined. Regions under `min_size` are absorbed by the neighbour
+    nearest in colour. Last, neighbours merge where one Gaussian describes their colours nearly as well
+    as two.
+
+    Args:
+        photo: Grey (height, width) or RGB (height, width, 3), of any integer or float type.
+        spatial_radius: In pixels, up to 256.
+        range_radius: A difference in lightness, in the photo's own units. The default is 8% of the way
+            from black to white: 20 for uint8, and 0.08 for floats from 0 to 1.
+        min_size: The fewest pixels in a region. The default is 1/2000 of the photo, and at least 20
+            (less in photos under 320 pixels).
+        coarseness: Larger values give fewer regions. 0 skips the last stage.
+        max_iter: The most mean-shift steps for one pixel, up to 1000.
+        device: "auto", "cpu" or "cuda".
+
+    Returns:
+        int32 (height, width) region numbers, of the photo's kind. They count from 0 in reading order.
+    """
+    pixels = check_photo(photo)
+    climb = Climb(spatial_radius, max_iter)
+    if range_radius is not None:
+        range_radius = check_number(range_radius, "range_radius")
+    area = pixels.shape[0] * pixels.shape[1]
+    min_size = max(area // 2000, min(area // 16, 20), 1) if min_size is None else min_size
+    min_size = min(check_count(min_size, "min_size"), area)
+    coarseness = check_number(coarseness, "coarseness", zero=True)
+    chosen = climb.choose_device(device, photo, pixels)
+    with chosen.scope(photo):
+        if not area:
+            return like(np.zeros(pixels.shape[:2], np.int32), photo)
+        pixels = chosen.asarray(pixels)
+        black, white = black_and_white(pixels.dtype, *extremes(pixels))
+        share = _RANGE_SHARE if range_radius is None else range_radius / (white - black)
+        radius = min(max(share * _WHITE, 0.5), 10 * _WHITE)  # colours differ by no less, and no more
+        colours = _perceived_colours(pixels, black, white)
+        labels, count = _join_modes(chosen, colours, climb, radius, min_size)
+        if coarseness and count > 1:
+            moments = to_host(chosen.loops("regions").sum_moments(colours, labels, count))
+            borders = _borders(labels, count)
+            merged = merge_regions(moments, *borders, _NOISE_SHARE * radius, coarseness * _MERGE_LIMIT)
+            labels = chosen.asarray(merged, np.int32)[labels]
+        return like(labels, photo)
+
+
+def _perceived_colours(pixels: Array, black: float, white: float) -> Array:
+    """float32 whole numbers in which distance follows perceived difference. Grey is only rescaled."""
+    xp = namespace(pixels)
+    channels = pixels.shape[2]
+    flat = pixels.reshape(-1, channels)
+    colours = xp.empty(flat.shape, np.float32)
+    gain = _STEPS * xp.asarray([1.0, _CHROMA_GAIN, _CHROMA_GAIN][:channels])
+    for start in range(0, len(flat), _PIXELS_A_CHUNK):
+        chunk = slice(start, start + _PIXELS_A_CHUNK)
+        shares = (flat[chunk].astype(np.float64) - black) / (white - black)
+        lab = convert(shares, SPACES["lab"]) if channels == 3 else 100 * shares
+        colours[chunk] = xp.rint(lab * gain + _STEPS * _OFFSET)
+    return colours.reshape(pixels.shape)
+
+
+def _join_modes(
+    device: Device, colours: Array, climb: Climb, radius: float, min_size: int
+) -> tuple[Array, int]:
+    """Regions of at least `min_size` pixels, numbered in reading order, and how many there are."""
+    xp = device.xp
+    modes, travel = climb.run(device, colours, radius)
+    # Each round at least doubles the smallest region, so the smallest go first and none is left over.
+    sizes = [min(2**power, min_size) for power in range(1, (min_size - 1).bit_length() + 1)]
+    spatial_reach = max(float(climb.spatial_radius), 1.0)
+    firsts = device.loops("regions").find_regions(modes, travel, spatial_reach, _JOIN_SHARE * radius, sizes)
+    numbers = xp.cumsum(firsts.ravel() == xp.arange(firsts.size, dtype=np.int32), dtype=np.int32) - 1
+    return numbers[firsts], int(numbers[-1]) + 1
+
+
+def _borders(labels: Array, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On the host: pairs of regions that touch, and along how many pixel sides. A pair may come twice."""
+    xp = namespace(labels)
+    keys = []
+    for first, second in ((labels[:, :-1], labels[:, 1:]), (labels[:-1], labels[1:])):
+        apart = first != second
+        keys.append(first[apart].astype(np.int64) * count + second[apart])
+    pairs, lengths = map(to_host, xp.unique(xp.concatenate(keys), return_counts=True))
+    return pairs // count, pairs % count, lengths
