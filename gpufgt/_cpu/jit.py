@@ -17,7 +17,16 @@ def jit(loop: Loop) -> Loop:
 
     The cache does not notice edits to callees in other files: delete `__pycache__` after making one.
     """
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(loop)
+    return _cached(loop)
+
+
+def bare(loop: Loop) -> Loop:
+    """Like `jit`, for a loop that makes no arrays: with no reference counts it compiles and starts sooner."""
+    return _cached(loop, _nrt=False)
+
+
+def _cached(loop: Loop, **options: Any) -> Loop:
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS, **options)(loop)
     try:  # noqa: SIM105
         dispatcher.enable_caching()
     except RuntimeError:

@@ -31,7 +31,9 @@ class Vector(types.Type):
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count))
+        super().__init__(
+            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count)
+        )
 
 
 class _Emitter:
@@ -45,13 +47,19 @@ class _Emitter:
 
     def address(self, argument: int, position: Any, count: int = 1) -> Any:
         """A pointer to `count` elements of an array argument."""
-        array = self.context.make_array(self.kinds[argument])(self.context, self.builder, self.values[argument])
+        array = self.context.make_array(self.kinds[argument])(
+            self.context, self.builder, self.values[argument]
+        )
         if self.context.enable_boundscheck:
             for index in (position, self.builder.add(position, position.type(count - 1))):
                 cgutils.do_boundscheck(self.context, self.builder, index, array.nitems)
         element = self.context.get_data_type(self.kinds[argument].dtype)
         pointer = self.builder.gep(array.data, [position], inbounds=True)
-        return pointer if count == 1 else self.builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
+        return (
+            pointer
+            if count == 1
+            else self.builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
+        )
 
     def vector(self, argument: int, kind: Vector) -> Any:
         """An argument as a vector, spreading a scalar over the lanes."""
@@ -142,7 +150,9 @@ def put(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write one element by flat position."""
 
     def emit(e: _Emitter) -> None:
-        e.builder.store(e.context.cast(e.builder, e.values[2], value, array.dtype), e.address(0, e.integer(1)))
+        e.builder.store(
+            e.context.cast(e.builder, e.values[2], value, array.dtype), e.address(0, e.integer(1))
+        )
 
     return _operation(types.none, (array, position, value), emit)
 

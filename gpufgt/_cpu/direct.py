@@ -1,0 +1,340 @@
+"""Sums over pairs: every pair in any dimension, or the pairs in neighbouring cells.
+
+Targets go through in groups that lie close together. Sources are copied, a block at a time, relative to the
+group's first target and scaled, so float32 serves however far from zero the data lie.
+"""
+
+import math
+
+import numpy as np
+
+from gpufgt._cpu import simd
+from gpufgt._cpu.jit import bare, frozen, inline
+from gpufgt._cpu.partition import SLACK
+from gpufgt._cpu.simd import fma, item, load, put, splat, store
+from gpufgt._cpu.threads import run_chunks
+from gpufgt._plan.lattice import working_dtype
+from gpufgt._plan.layout import Buckets, Cells, Output, Weights
+
+_GROUP = 128
+_BLOCK = 512
+_PITCH = _BLOCK + 24
+_FAR = 1e15
+"""Scaled coordinates are clamped here, where their squares are still finite and their kernels exactly 0."""
+_SCALE = math.sqrt(0.5 * math.log2(math.e))
+"""exp(-r^2 / 2) = 2 ** -(r * _SCALE)^2."""
+_ROUGH_DOUBLE_EPS = 1e-7
+_EVERY_SOURCE = np.zeros(0, np.int64)
+_IN_ORDER = np.zeros(0, np.int32)
+
+
+def pack(points: np.ndarray, weights: Weights, by_cell: Buckets | None) -> np.ndarray:
+    """The sources in the order of their buckets: float64 rows of coordinates, then of scaled weights."""
+    count = len(points) if by_cell is None else len(by_cell.order) - SLACK
+    packed = np.empty((points.shape[1] + weights.columns, count + 4))
+    order = _IN_ORDER if by_cell is None else by_cell.order
+    sources = (frozen(points), frozen(weights.values), weights.row_stride, weights.scales, order)
+    run_chunks(lambda start, stop: _pack(*sources, start, stop, packed), count, 1 << 15)
+    return packed
+
+
+@bare
+def _pack(
+    points: np.ndarray,
+    weights: np.ndarray,
+    weight_stride: int,
+    scales: np.ndarray,
+    order: np.ndarray,
+    start: int,
+    stop: int,
+    packed: np.ndarray,
+) -> None:
+    dims, pitch = points.shape[1], packed.shape[1]
+    for i in range(start, stop):
+        row = i
+        if len(order):
+            row, ahead = item(order, i), item(order, i + SLACK - 1)
+            simd.prefetch(points, ahead * dims)
+            simd.prefetch(weights, ahead * weight_stride)
+        for axis in range(dims):
+            put(packed, axis * pitch + i, item(points, row * dims + axis))
+        for column in range(len(scales)):
+            put(
+                packed,
+                (dims + column) * pitch + i,
+                item(weights, row * weight_stride + column) * item(scales, column),
+            )
+
+
+def every_pair(
+    packed: np.ndarray, targets: np.ndarray, bandwidth: np.ndarray, eps: float, output: Output
+) -> None:
+    """Write the sum over all sources for every target. Rounding costs at most `eps * P`."""
+    count = packed.shape[1] - 4
+    starts = np.array([[0, count], [0, len(targets)]], np.int32)
+    _run(
+        packed,
+        starts[0],
+        targets,
+        Buckets(_IN_ORDER, starts[1]),
+        _EVERY_SOURCE,
+        count,
+        bandwidth,
+        eps,
+        output,
+    )
+
+
+def near_pairs(
+    packed: np.ndarray,
+    sources: Buckets,
+    targets: np.ndarray,
+    by_cell: Buckets,
+    cells: Cells,
+    bandwidth: np.ndarray,
+    eps: float,
+    output: Output,
+) -> None:
+    """Write the sum over the sources in the cells around it for each target in `by_cell`."""
+    offsets = cells.row_offsets()
+    typical = 3 * len(offsets) * packed.shape[1] // cells.buckets + 100
+    _run(packed, sources.starts, targets, by_cell, offsets, 8 * typical, bandwidth, eps, output)
+
+
+def _run(
+    packed: np.ndarray,
+    source_starts: np.ndarray,
+    targets: np.ndarray,
+    by_cell: Buckets,
+    offsets: np.ndarray,
+    sources_each: int,
+    bandwidth: np.ndarray,
+    eps: float,
+    output: Output,
+) -> None:
+    dtype, count, rows = working_dtype(eps), int(by_cell.starts[-1]), len(packed)
+    # Rounding a coordinate moves the sum by at most 2.5 P for each bandwidth that it moves the point.
+    radius = _SCALE * 0.1 * eps / (2.5 * 2.0 ** (-23 if dtype.itemsize == 4 else -52))
+    settings = (
+        frozen(targets),
+        *by_cell,
+        offsets,
+        _SCALE / bandwidth,
+        radius,
+        eps < _ROUGH_DOUBLE_EPS,
+        *output,
+    )
+
+    def sum_chunk(start: int, stop: int) -> None:
+        buffer = np.empty((rows + 4) * _PITCH + len(bandwidth) * (_GROUP + 4), dtype)
+        sums = np.empty(2 * len(output.factors) * (_GROUP + 4))
+        _sum_buckets(
+            packed, source_starts, *settings, start, stop, buffer, sums, np.empty(2 * _GROUP, np.int64)
+        )
+
+    # Jobs are long enough to pay for a thread, and short enough for Ctrl-C.
+    work = sources_each * (rows + 6) * dtype.itemsize
+    jobs = max(count * work >> 31, min(32, count * work >> 24))
+    run_chunks(sum_chunk, count, max(16, -(-count // (jobs + jobs % 2 or 1))))
+
+
+@inline
+def _kernel(exponent: simd.Vector, precise: bool) -> simd.Vector:
+    return simd.exp2(exponent) if precise else simd.rough_exp2(exponent)
+
+
+@inline
+def _add(sums: np.ndarray, at: int, more: simd.Vector) -> None:
+    """Compensated addition to four sums, whose carries lie one row further on."""
+    before = load(sums, at)
+    more = more - load(sums, at + _GROUP + 4)
+    after = before + more
+    store(sums, at + _GROUP + 4, (after - before) - more)
+    store(sums, at, after)
+
+
+@bare
+def _sum_block(
+    buffer: np.ndarray,
+    filled: int,
+    group: int,
+    dims: int,
+    columns: int,
+    variants: int,
+    precise: bool,
+    sums: np.ndarray,
+) -> None:
+    """Add `filled` buffered sources to the sums of a group, four targets by one vector of sources at a time.
+
+    `buffer` holds rows of source coordinates, of weights and of four targets' kernels, and then the targets.
+    """
+    width, zero = simd.lanes(buffer), splat(buffer, 0)
+    for row in range(dims + columns):
+        store(buffer, row * _PITCH + filled, zero)
+    weights, kernels = dims * _PITCH, (dims + columns) * _PITCH
+    for first in range(0, group, 4):
+        targets = kernels + 4 * _PITCH + first
+        # The exponents first and the exponentials after: each loop alone keeps the pipelines full.
+        for axis in range(0, dims, 2):
+            at, other = targets + axis * (_GROUP + 4), axis + (axis + 1 < dims)
+            x0, x1, x2, x3 = (
+                item(buffer, at),
+                item(buffer, at + 1),
+                item(buffer, at + 2),
+                item(buffer, at + 3),
+            )
+            at = targets + other * (_GROUP + 4)
+            y0, y1, y2, y3 = (
+                item(buffer, at),
+                item(buffer, at + 1),
+                item(buffer, at + 2),
+                item(buffer, at + 3),
+            )
+            for i in range(0, filled, width):
+                e0 = e1 = e2 = e3 = zero
+                if axis:
+                    e0, e1 = load(buffer, kernels + i), load(buffer, kernels + _PITCH + i)
+                    e2, e3 = load(buffer, kernels + 2 * _PITCH + i), load(buffer, kernels + 3 * _PITCH + i)
+                source = load(buffer, axis * _PITCH + i)
+                d0, d1, d2, d3 = source - x0, source - x1, source - x2, source - x3
+                e0, e1, e2, e3 = e0 - d0 * d0, e1 - d1 * d1, e2 - d2 * d2, e3 - d3 * d3
+                if other != axis:
+                    source = load(buffer, other * _PITCH + i)
+                    d0, d1, d2, d3 = source - y0, source - y1, source - y2, source - y3
+                    e0, e1, e2, e3 = e0 - d0 * d0, e1 - d1 * d1, e2 - d2 * d2, e3 - d3 * d3
+                store(buffer, kernels + i, e0)
+                store(buffer, kernels + _PITCH + i, e1)
+                store(buffer, kernels + 2 * _PITCH + i, e2)
+                store(buffer, kernels + 3 * _PITCH + i, e3)
+        s0 = s1 = s2 = s3 = zero
+        for i in range(0, filled, width):
+            k0, k1 = (
+                _kernel(load(buffer, kernels + i), precise),
+                _kernel(load(buffer, kernels + _PITCH + i), precise),
+            )
+            k2 = _kernel(load(buffer, kernels + 2 * _PITCH + i), precise)
+            k3 = _kernel(load(buffer, kernels + 3 * _PITCH + i), precise)
+            store(buffer, kernels + i, k0)
+            store(buffer, kernels + _PITCH + i, k1)
+            store(buffer, kernels + 2 * _PITCH + i, k2)
+            store(buffer, kernels + 3 * _PITCH + i, k3)
+            weight = load(buffer, weights + i)
+            s0, s1, s2, s3 = (
+                fma(k0, weight, s0),
+                fma(k1, weight, s1),
+                fma(k2, weight, s2),
+                fma(k3, weight, s3),
+            )
+        _add(sums, first, simd.totals(s0, s1, s2, s3))
+        for output in range(1, columns * variants):
+            column, axis = output // variants, output % variants - 1
+            s0 = s1 = s2 = s3 = zero
+            for i in range(0, filled, width):
+                w0 = w1 = w2 = w3 = load(buffer, weights + column * _PITCH + i)
+                if axis >= 0:
+                    source, at = load(buffer, axis * _PITCH + i), targets + axis * (_GROUP + 4)
+                    w0, w1 = w0 * (source - item(buffer, at)), w1 * (source - item(buffer, at + 1))
+                    w2, w3 = w2 * (source - item(buffer, at + 2)), w3 * (source - item(buffer, at + 3))
+                s0, s1 = (
+                    fma(load(buffer, kernels + i), w0, s0),
+                    fma(load(buffer, kernels + _PITCH + i), w1, s1),
+                )
+                s2 = fma(load(buffer, kernels + 2 * _PITCH + i), w2, s2)
+                s3 = fma(load(buffer, kernels + 3 * _PITCH + i), w3, s3)
+            _add(sums, 2 * output * (_GROUP + 4) + first, simd.totals(s0, s1, s2, s3))
+
+
+@bare
+def _sum_buckets(
+    packed: np.ndarray,
+    source_starts: np.ndarray,
+    targets: np.ndarray,
+    order: np.ndarray,
+    target_starts: np.ndarray,
+    offsets: np.ndarray,
+    scales: np.ndarray,
+    radius: float,
+    precise: bool,
+    values: np.ndarray,
+    variants: int,
+    factors: np.ndarray,
+    floors: np.ndarray,
+    start: int,
+    stop: int,
+    buffer: np.ndarray,
+    sums: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    """Write the results of the targets `order[start:stop]`. No `order` means in order; no `offsets`, all sources."""
+    dims, outputs, pitch, buckets = len(scales), len(factors), packed.shape[1], len(target_starts) - 1
+    columns, placed = len(packed) - dims, (len(packed) + 4) * _PITCH
+    bucket, above, waiting = 0, buckets, 0
+    while above - bucket > 1:
+        middle = (bucket + above) >> 1
+        bucket, above = (middle, above) if item(target_starts, middle) <= start else (bucket, middle)
+    while waiting or start < stop:
+        if not waiting:
+            while item(target_starts, bucket + 1) <= start:
+                bucket += 1
+            while waiting < _GROUP and start < stop and start < item(target_starts, bucket + 1):
+                put(rows, waiting, item(order, start) if len(order) else start)
+                if len(order):
+                    simd.prefetch(targets, item(order, start + SLACK - 1) * dims)
+                    simd.prefetch(values, item(order, start + SLACK - 1) * outputs)
+                start, waiting = start + 1, waiting + 1
+
+        # Those within `radius` of the first waiting target make the group; the rest wait for another.
+        anchor, group, left = item(rows, 0) * dims, 0, 0
+        for i in range(waiting):
+            row, distance = item(rows, i), 0.0
+            for axis in range(dims):
+                offset = np.float64(item(targets, row * dims + axis)) - item(targets, anchor + axis)
+                put(buffer, placed + axis * (_GROUP + 4) + group, offset * item(scales, axis))
+                distance += abs(offset * item(scales, axis))
+            joins = not distance > radius
+            put(rows, _GROUP + group if joins else left, row)
+            group, left = group + joins, left + (not joins)
+        waiting = left
+        for axis in range(dims):
+            store(buffer, placed + axis * (_GROUP + 4) + group, splat(sums, 0))
+        for row in range(2 * outputs):
+            for i in range(0, group, 4):
+                store(sums, row * (_GROUP + 4) + i, splat(sums, 0))
+
+        filled = run = first = last = wrapped = 0
+        while True:
+            if first == last and wrapped > 0:  # The part of a run of three buckets past the end of the ring.
+                first, last, wrapped = 0, item(source_starts, wrapped), 0
+            elif first == last and (run < len(offsets) or run == 0):
+                low = (bucket + item(offsets, run)) & (buckets - 1) if len(offsets) else 0
+                wrapped = low + 3 - buckets if len(offsets) else 0
+                first, last = (
+                    item(source_starts, low),
+                    item(source_starts, low + 3 if wrapped < 0 else buckets),
+                )
+                run += 1
+            done = first == last and wrapped <= 0 and run >= len(offsets)
+            count = last - first if last - first < _BLOCK - filled else _BLOCK - filled
+            if count:
+                for row in range(dims + columns):
+                    centre = np.float64(item(targets, anchor + row)) if row < dims else 0.0
+                    scale = item(scales, row) if row < dims else 1.0
+                    i = 0
+                    while i < count:
+                        scaled = (load(packed, row * pitch + first + i) - centre) * scale
+                        store(
+                            buffer, row * _PITCH + filled + i, simd.minimum(simd.maximum(scaled, -_FAR), _FAR)
+                        )
+                        i += 4
+                first, filled = first + count, filled + count
+            if filled == _BLOCK or (done and filled):
+                _sum_block(buffer, filled, group, dims, columns, variants, precise, sums)
+                filled = 0
+            if done:
+                break
+
+        for output in range(outputs):
+            factor = item(factors, output) / (_SCALE if output % variants else 1.0)
+            for i in range(group):
+                value = item(sums, 2 * output * (_GROUP + 4) + i) * factor
+                put(values, item(rows, _GROUP + i) * outputs + output, value)

@@ -1,0 +1,1 @@
+"""Error bounds, series tables and planning: what both devices share, computed on the host."""

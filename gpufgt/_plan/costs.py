@@ -1,0 +1,47 @@
+"""The prices from which the planner works. Each back end has one set."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """Nanoseconds of a whole device. Pairs are (float32, float64)."""
+
+    pair: tuple[float, float]
+    """One kernel value of a direct sum, without its coordinates."""
+    pair_row: tuple[float, float]
+    """One more coordinate or result for that pair."""
+    near_call: float
+    near_point: float
+    """Sorting a point by cell and fetching it again."""
+    near_row: float
+    """Fetching one row of neighbouring cells for one cell of targets."""
+    lattice_call: float
+    """The fixed cost of sources' or of targets' expansions."""
+    window_point: float
+    """Sorting a point by box in a window, and fetching it again."""
+    tile_point: float
+    """The same when it is first sorted by tile."""
+    tile_call: float
+    """What sorting by tile adds to `lattice_call`."""
+    term: tuple[float, float]
+    """One term of one point's series."""
+    visit_term: tuple[float, float]
+    """One term, for each time that a box's points are taken up."""
+    visit: float
+    sweep: tuple[float, float]
+    """One multiply-add of a translation."""
+    single: tuple[float, float]
+    """One lattice point written or read by a lone point."""
+    patch: tuple[float, float]
+    """Making or gathering one value of a patch."""
+    window_terms: int
+    """The most terms that a window's table may hold."""
+    window_points: tuple[int, int]
+    """The fewest and most points of a window that are sorted together."""
+    piece_points: int
+    """The most points of a tile that are sorted together."""
+
+    def window_chunk(self, boxes: int) -> int:
+        """Enough points that each visit to a box finds a few dozen."""
+        return min(max(64 * boxes, self.window_points[0]), self.window_points[1])

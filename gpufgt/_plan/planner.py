@@ -1,0 +1,230 @@
+"""Choose, by estimated cost, the method of a call, and the window and box side of its sources and targets."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufgt._plan.costs import Costs
+from gpufgt._plan.lattice import AXES, CUT_OFF_SHARE, Lattice, cut_off, working_dtype
+from gpufgt._plan.layout import FARTHEST_STEP, Cells, Grid, Window
+from gpufgt._plan.sample import Sample
+from gpufgt._plan.series import Series, series_on_offer
+
+_MOST_FRAME_TILES = 1 << 15
+_MOST_BUCKETS = 1 << 24
+_MARGIN = 0.02
+"""How much farther than the sample the points are taken to reach, as a share of its range."""
+
+
+class Layout(NamedTuple):
+    """How one side of a call, sources or targets, would go through expansions."""
+
+    cost: float
+    series: Series
+    window: Window | None
+    fixed: float
+    """The part of the cost that is due to tiles, whatever their points do."""
+
+
+def direct_cost(costs: Costs, eps: float, dims: int, outputs: int, pairs: float) -> float:
+    double = working_dtype(eps).itemsize == 8
+    return pairs * (costs.pair[double] + (dims + outputs - 1) * costs.pair_row[double])
+
+
+def near_cost(
+    costs: Costs, eps: float, reach: np.ndarray, outputs: int, sources: Sample, targets: Sample
+) -> float:
+    """The cost of summing every pair within `reach` on each axis."""
+    dims = len(reach)
+    ours, theirs = (sample.crowding(reach, _ONE)[0] for sample in (sources, targets))
+    # Cauchy-Schwarz bounds the pairs between the two sets by those within each, wherever they lie.
+    pairs = min(3**dims * math.sqrt(ours.pairs * theirs.pairs), sources.count * targets.count)
+    sorting = costs.near_call + (sources.count + targets.count) * costs.near_point
+    fetching = theirs.cells(targets.count) * (3 ** (dims - 1) + 2) * costs.near_row
+    return sorting + fetching + 1.2 * direct_cost(costs, eps, dims, outputs, pairs)
+
+
+_ONE = np.ones(1)
+
+
+def cells_for(reach: np.ndarray, sources: Sample, targets: Sample) -> Cells:
+    """Buckets for the near route: a plain grid over the samples if that is not too big, else a scattered one."""
+    sides = (1.01 * reach).tolist()  # The 1% covers rounding out to FARTHEST_CELL.
+    most = min(_MOST_BUCKETS, max(256, 2 * max(sources.count, targets.count)))
+    for (low, high), (other_low, other_high) in zip(sources.ranges[:3], targets.ranges, strict=False):
+        spans = [max(high[k], other_high[k]) - min(low[k], other_low[k]) for k in range(len(sides))]
+        lengths = [
+            int(min(span / side * (1 + 2 * _MARGIN), most)) + 3
+            for span, side in zip(spans, sides, strict=True)
+        ]
+        if math.prod(lengths) <= most:
+            buckets = 1 << math.prod(lengths).bit_length()
+            strides = tuple(math.prod(lengths[:k]) for k in range(len(sides)))
+            break
+    else:
+        # Powers of the plastic number spread rows of cells most evenly around the ring.
+        buckets = 1 << (most - 1).bit_length()
+        strides = (1, int(buckets * 0.7548776662), int(buckets * 0.5698402910))[: len(sides)]
+    return Cells(tuple(sources.median), tuple(1 / side for side in sides), strides, buckets)
+
+
+def grid_for(lattice: Lattice, bandwidth: np.ndarray, sample: Sample | None) -> Grid:
+    """Lay the tiles so that the sample's core takes as few as it can, and the outer ones are well filled."""
+    step, phase = [1.0] * AXES, [0.0] * AXES
+    for axis, width in enumerate(bandwidth.tolist()):
+        step[axis] = width * lattice.spacing
+        if sample is None:
+            continue
+        whole, core = ((low[axis] / step[axis], high[axis] / step[axis]) for low, high in sample.ranges[:3:2])
+        low, high = whole if whole[1] - whole[0] <= 2 * (core[1] - core[0]) else core
+        if max(-low, high) < FARTHEST_STEP:
+            tiles = int(((high - low) * (1 + 2 * _MARGIN) + 2) / lattice.steps) + 1
+            phase[axis] = round((low + high - tiles * lattice.steps) / 2) % lattice.steps
+    return Grid(lattice, np.array(step), np.array(phase, np.float64))
+
+
+def _frames(grid: Grid, sample: Sample) -> list[Window]:
+    """The blocks of tiles around the sample, less and less of its tails included."""
+    frames, steps, limit = [], grid.lattice.steps, grid.farthest_tile - 2
+    axes = list(zip(grid.step.tolist(), grid.phase.tolist(), strict=True))
+    for lows, highs in sample.ranges:
+        first, shape = [0] * AXES, [1] * AXES
+        for axis, (low, high) in enumerate(zip(lows, highs, strict=True)):
+            (step, phase), margin = axes[axis], 0.25 * _MARGIN * (high - low)
+            start, end = ((low - margin) / step - phase) / steps, ((high + margin) / step - phase) / steps
+            if not -limit < start <= end < limit:
+                break
+            first[axis] = math.floor(start)
+            shape[axis] = math.floor(end) - first[axis] + 1
+        else:
+            frame = Window(tuple(first), tuple(shape))
+            if frame.count <= _MOST_FRAME_TILES and frame not in frames:
+                frames.append(frame)
+    return frames
+
+
+def frame_for(grid: Grid, sample: Sample, count: int) -> Window:
+    """The tiles that a sort of `count` points counts in a plain array. The rest are found by hashing."""
+    fitting = (frame for frame in _frames(grid, sample) if frame.count <= 64 + count // 4)
+    return next(fitting, Window((0,) * AXES, (1,) * AXES))
+
+
+class _Prices(NamedTuple):
+    """What a series costs for each point, visit to a box, and occupied box, row, plane and tile."""
+
+    series: Series
+    per_tile: int
+    point: float
+    visit: float
+    box: float
+    row: float
+    plane: float
+    tile: float
+
+    def sweeps(self, boxes: float, tiles: float) -> float:
+        dims = self.series.lattice.dims
+        side = max(boxes / tiles, 1) ** (1 / dims)
+        rows, planes = boxes / side, boxes / side**2 if dims > 2 else tiles
+        return boxes * self.box + rows * self.row + planes * self.plane + tiles * self.tile
+
+
+@lru_cache(maxsize=128)
+def _prices(costs: Costs, lattice: Lattice, columns: int) -> tuple[_Prices, ...]:
+    double, (planes, rows, row) = lattice.dtype.itemsize == 8, lattice.patch_shape
+    sweep = columns * costs.sweep[double]
+    return tuple(
+        _Prices(
+            series,
+            math.prod(series.boxes),
+            point=(columns * series.terms + 2 * sum(series.orders)) * costs.term[double],
+            visit=costs.visit + columns * series.terms * costs.visit_term[double],
+            box=series.terms * (series.widths[0] + 8) * sweep,
+            row=int(series.depths.sum()) * series.widths[1] * row * sweep,
+            plane=series.orders[2] * series.widths[2] * rows * row * sweep,
+            tile=columns * planes * rows * row * costs.patch[double] + math.prod(series.boxes),
+        )
+        for series in series_on_offer(lattice)
+    )
+
+
+@lru_cache(maxsize=128)
+def dense_count(costs: Costs, lattice: Lattice, columns: int) -> int:
+    """The count from which a tile is cheaper through expansions than pair by pair, among tiles like it."""
+    reach = cut_off(lattice.dims, CUT_OFF_SHARE * lattice.eps, lattice.gradient)
+    share = (3 * reach / (lattice.steps * lattice.spacing)) ** lattice.dims
+    count = 8.0
+    while True:
+        # Sources and targets split the cost of their pairs.
+        pairs = direct_cost(costs, lattice.eps, lattice.dims, columns, count * count * share / 2)
+        for price in _prices(costs, lattice, columns):
+            boxes = -price.per_tile * math.expm1(-count / price.per_tile)
+            if (
+                count * price.point + boxes * price.visit + price.sweeps(boxes, 1)
+                < pairs + count * costs.near_point
+            ):
+                return int(count)
+        count *= 1.1
+
+
+def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, windows: bool = True) -> Layout:
+    """The cheapest way to take all of the sample's points through expansions."""
+    lattice = grid.lattice
+    prices = _prices(costs, lattice, columns)
+    sides, unit = _sides(lattice), grid.step[: lattice.dims]
+    *by_box, by_tile = sample.crowding(unit, sides)
+    count = sample.count
+    tiles = by_tile.cells(count)
+    pieces = max(tiles, count / costs.piece_points)
+    best = Layout(math.inf, prices[0].series, None, 0.0)
+    for price, crowding in zip(prices, by_box, strict=True):
+        boxes = min(crowding.cells(count * tiles / pieces), tiles * price.per_tile) * pieces / tiles
+        cost = count * (costs.tile_point + price.point) + boxes * price.visit + price.sweeps(boxes, pieces)
+        if cost + costs.tile_call < best.cost:
+            best = Layout(cost + costs.tile_call, price.series, None, 0.0)
+
+    fewest_terms = min(price.per_tile * price.series.terms for price in prices) * columns
+    most_tiles = min(count / dense_count(costs, lattice, columns) + 1, costs.window_terms / fewest_terms)
+    window = (
+        next((frame for frame in _frames(grid, sample) if frame.count <= most_tiles), None)
+        if windows
+        else None
+    )
+    core = window and sample.within(*_bounds(grid, window))
+    if window and core:
+        by_box = by_box if core is sample else core.crowding(unit, sides[:-1])
+        # What lies outside is sorted by tile after all.
+        rest = 0.0 if core is sample else costs.tile_call + (count - core.count) * 4 * costs.tile_point
+        for price, crowding in zip(prices, by_box, strict=True):
+            boxes = window.count * price.per_tile
+            if boxes * price.series.terms * columns > costs.window_terms:
+                continue
+            chunk = min(costs.window_chunk(boxes), max(count / 2, 1))
+            visits = min(crowding.cells(chunk * core.count / count), boxes) * count / chunk
+            cost = count * costs.window_point + core.count * price.point + visits * price.visit + rest
+            cost += 1.5 * price.sweeps(boxes, window.count)
+            if cost < best.cost:
+                best = Layout(cost, price.series, window, 0.0)
+    fixed = costs.lattice_call + costs.tile_call + costs.near_call + 4 * tiles * prices[0].tile
+    return best._replace(cost=best.cost + costs.lattice_call, fixed=fixed)
+
+
+def single_cost(costs: Costs, lattice: Lattice, columns: int, count: int) -> float:
+    """The cost of taking `count` points to or from the lattice one by one, without that of their patches."""
+    values = columns * (2 * lattice.pad + 4) * (2 * lattice.pad + 1) ** (lattice.dims - 1)
+    return count * (costs.tile_point + values * costs.single[lattice.dtype.itemsize == 8])
+
+
+@lru_cache(maxsize=64)
+def _sides(lattice: Lattice) -> np.ndarray:
+    return np.array([*(series.box_steps for series in series_on_offer(lattice)), lattice.steps], np.float64)
+
+
+def _bounds(grid: Grid, window: Window) -> tuple[list[float], list[float]]:
+    steps, dims = grid.lattice.steps, grid.lattice.dims
+    axes = list(zip(window.low, window.shape, grid.phase.tolist(), grid.step.tolist(), strict=True))[:dims]
+    return (
+        [(low * steps + phase) * step for low, _, phase, step in axes],
+        [((low + length) * steps + phase) * step for low, length, phase, step in axes],
+    )

@@ -1,0 +1,80 @@
+"""A small sample of the points, from which the planner estimates how they fill space.
+
+A misleading sample can only cost time: no error bound rests on it.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from gpufgt._arrays import Array, namespace, to_host
+from gpufgt._devices import CPU
+
+TRIMS = (0.0, 0.004, 0.02, 0.06, 0.15)
+"""Shares of the sample cut from each end of each axis, to find a core inside tails."""
+
+
+@lru_cache(maxsize=16)
+def sample_rows(count: int) -> np.ndarray:
+    """About 1.5 sqrt(count) rows: enough for a few pairs to share a cell whenever cells are crowded."""
+    size = min(count, max(128, int(1.5 * math.sqrt(count))))
+    # One random row from each of `size` runs, so that neither sorted nor periodic data can fool it.
+    edges = np.arange(size + 1) * count // size
+    return edges[:-1] + (np.random.default_rng(count).random(size) * np.diff(edges)).astype(np.int64)
+
+
+def take_sample(points: Array, rows: Array | None = None) -> np.ndarray:
+    """float64 rows of `points`, or of `points[rows]`, on the host."""
+    chosen = namespace(points).asarray(sample_rows(len(points if rows is None else rows)))
+    return to_host(points.take(chosen if rows is None else rows[chosen], axis=0)).astype(
+        np.float64, copy=False
+    )
+
+
+class Sample:
+    """`points`, standing for `count` points."""
+
+    def __init__(self, points: np.ndarray, count: int) -> None:
+        self.points, self.count = points, count
+        ranked = np.sort(points, axis=0)
+        cuts = [int(trim * len(points)) for trim in TRIMS]
+        ends = ranked.take([*cuts, *(-1 - cut for cut in cuts), len(points) // 2], axis=0).tolist()
+        self.ranges: list[tuple[list[float], list[float]]] = list(
+            zip(ends, ends[len(cuts) : -1], strict=False)
+        )
+        """The lows and highs that remain after each of `TRIMS`."""
+        self.median: list[float] = ends[-1]
+        self.finite = all(map(math.isfinite, ends[0] + ends[len(cuts)]))
+
+    def within(self, lows: list[float], highs: list[float]) -> "Sample | None":
+        """The part inside a box, if that is at least half."""
+        (least, most), dims = self.ranges[0], len(self.median)
+        if all(lows[k] <= least[k] and most[k] < highs[k] for k in range(dims)):
+            return self
+        inside = self.points[((self.points >= lows) & (self.points < highs)).all(axis=1)]
+        share = len(inside) / len(self.points)
+        return Sample(inside, int(self.count * share)) if share >= 0.5 else None
+
+    def crowding(self, unit: np.ndarray, sides: np.ndarray) -> list["Crowding"]:
+        """How the points fill grids whose cells are each of `sides` times `unit` wide."""
+        with np.errstate(over="ignore"):
+            places = ((self.points - self.median) / unit + 0.37).clip(-1e18, 1e18)
+        return [Crowding(self, *row) for row in CPU.loops("survey").occupancy(places, sides)]
+
+
+class Crowding:
+    """The sample's cells on one grid, extrapolated to more points (Chao's estimate of unseen species)."""
+
+    def __init__(self, sample: Sample, cells: int, ones: int, twos: int, pairs: int) -> None:
+        self._size, self._cells, self._ones = len(sample.points), cells, ones
+        self._unseen = ones * ones / (2 * twos + 1)
+        self.pairs = sample.count + 2 * pairs * (sample.count / self._size) ** 2
+        """Ordered pairs of points that share a cell."""
+
+    def cells(self, points: float) -> float:
+        """How many cells `points` points occupy."""
+        if points <= self._size or not self._ones:
+            return min(self._cells, points)
+        rate = self._ones / (self._size * self._unseen)
+        return self._cells - self._unseen * math.expm1((self._size - points) * rate)

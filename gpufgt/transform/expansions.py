@@ -1,0 +1,229 @@
+"""The four routes of Elgammal, Duraiswami and Davis (2001), mixed tile by tile.
+
+Each occupied tile is dense or sparse, for sources and for targets apart, and that fixes the route between two
+neighbouring tiles:
+
+                      sparse sources    dense sources
+    sparse targets    near              hermite
+    dense targets     taylor            hermite-taylor
+
+Dense sources reach the lattice through their boxes' moments, and dense targets read it through their boxes' Taylor
+series. Sparse points write to it or read from it one by one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufgt._arrays import Array
+from gpufgt._checks import require_finite
+from gpufgt._devices import CPU
+from gpufgt._plan import planner
+from gpufgt._plan.lattice import CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
+from gpufgt._plan.layout import Grid, Neighbourhood, Output, Tiles, neighbour_offsets
+from gpufgt._plan.planner import Layout
+from gpufgt._plan.sample import Sample
+from gpufgt._plan.series import Series
+from gpufgt.transform.explanation import Explanation
+from gpufgt.transform.near import NearSum
+from gpufgt.transform.sources import Sources, checked_sample
+
+_PATCH_BYTES = 1 << 27
+"""Patches may take this much memory, or as much as the sources do. Beyond it they are made and dropped in batches."""
+
+
+def find_neighbours(known: np.ndarray, coords: np.ndarray, dims: int) -> np.ndarray:
+    """int32 (len(coords), 3 ** dims): the row of `known` that holds each tile's neighbours, or -1."""
+    return CPU.loops("survey").find_rows(known, coords, neighbour_offsets(dims))
+
+
+class _Group(NamedTuple):
+    """Source tiles, and how to get a chosen few of their patches."""
+
+    coords: np.ndarray
+    patches: Array | Callable[[np.ndarray], Array]
+
+    def near(self, neighbours: np.ndarray) -> tuple[Array, np.ndarray]:
+        if not callable(self.patches):
+            return self.patches, neighbours
+        needed = np.unique(neighbours[neighbours >= 0])
+        return self.patches(needed), np.where(neighbours < 0, -1, np.searchsorted(needed, neighbours)).astype(
+            np.int32
+        )
+
+
+class _Expanded(NamedTuple):
+    dense: list[_Group]
+    sparse: list[_Group]
+    near: NearSum | None
+
+
+class ExpansionSum:
+    """A transform through expansions. `method` is "auto", or the one route that every tile must take."""
+
+    def __init__(self, sources: Sources, lattice: Lattice, method: str) -> None:
+        self._sources, self._lattice, self._method = sources, lattice, method
+        self._loops, self._columns = sources.device.loops, sources.weights.columns
+        self._outputs = self._columns * (1 + sources.dims * lattice.gradient)
+        self._grid: Grid = planner.grid_for(lattice, sources.bandwidth, sources.sample)
+        self._layout = planner.layout_for(sources.costs, self._grid, self._columns, sources.sample)
+        self._patch_bytes = self._columns * math.prod(lattice.patch_shape) * lattice.dtype.itemsize
+        self._budget = max(_PATCH_BYTES, sources.points.nbytes, 64 * self._patch_bytes)
+        dense = planner.dense_count(sources.costs, lattice, self._columns)
+        forced = {"hermite": (0, math.inf), "taylor": (math.inf, 0), "hermite-taylor": (0, 0)}
+        self._dense_sources, self._dense_targets = forced.get(method, (dense, dense))
+        if method == "taylor":
+            self._layout = self._layout._replace(window=None)
+
+    def plan(self, targets: Sample, source_discount: float) -> tuple[float, Layout]:
+        """The estimated cost of a call, and the layout of its targets."""
+        costs, lattice = self._sources.costs, self._lattice
+        layout = planner.layout_for(costs, self._grid, self._outputs, targets)
+        spread = planner.single_cost(costs, lattice, self._columns, len(self._sources.points))
+        read = planner.single_cost(costs, lattice, self._outputs, targets.count)
+        expand = source_discount * self._layout.cost
+        if self._method == "hermite":
+            layout = layout._replace(window=None)
+        # A side goes singly only while its tiles are sparse; the cost of its patches is taken as that of boxes'.
+        cost = min(
+            expand + layout.cost, spread + layout.fixed + layout.cost, expand + read + self._layout.fixed
+        )
+        return cost, layout
+
+    def write(self, targets: Array, sample: Sample, layout: Layout, output: Output) -> None:
+        """Write the results of all targets."""
+        grid, expanded, loops = self._grid, self._expanded, self._loops("expansion")
+        every_source, rows = expanded.dense + expanded.sparse, None
+        if layout.window:
+            around = self._around(every_source, self._neighbours(every_source, layout.window.coords))
+            rows = loops.evaluate_window(around, targets, grid, layout.series, layout.window, output)
+            if not len(rows):
+                return
+        dense, sparse = self._by_tile(targets, rows, sample, self._dense_targets, "targets")
+        if len(dense.coords):
+            series = self._series(targets, dense, layout, self._outputs, sample.count)
+            for tiles, around in self._batches(every_source, dense):
+                loops.evaluate_tiles(around, targets, grid, series, tiles, output)
+        if not len(sparse.coords):
+            return
+        rows = sparse.rows()
+        if expanded.near:
+            expanded.near.write(targets, rows, checked_sample(targets, "targets", rows), output)
+        else:
+            output.values[rows] = 0
+        # Sparse tiles may be legion, so look from the dense ones outwards.
+        beside = [
+            find_neighbours(sparse.coords, group.coords, self._lattice.dims) for group in expanded.dense
+        ]
+        if beside and (reached := np.unique(np.concatenate(beside, axis=None)))[-1] >= 0:
+            for tiles, around in self._batches(expanded.dense, sparse.select(reached[reached >= 0])):
+                self._loops("single").read(around, targets, grid, tiles, output)
+
+    def explain(self, targets: Array, sample: Sample, layout: Layout) -> Explanation:
+        sources, lattice = self._sources, self._lattice
+        ours = self._classes(sources.points, sources.sample, self._layout, self._dense_sources, "sources")
+        theirs = self._classes(targets, sample, layout, self._dense_targets, "targets")
+        routes = {"near": (1, 1), "hermite": (0, 1), "taylor": (1, 0), "hermite-taylor": (0, 0)}
+        pairs = {
+            route: int((find_neighbours(ours[i].coords, theirs[j].coords, lattice.dims) >= 0).sum())
+            for route, (i, j) in routes.items()
+        }
+        if not any(pairs.values()):
+            pairs["near" if self._method == "auto" else self._method] = 1
+        sides = [
+            self._series(sources.points, ours[0], self._layout, self._columns, len(sources.points)),
+            self._series(targets, theirs[0], layout, self._outputs, len(targets)),
+        ]
+        shown = sides[not len(ours[0].coords)]
+        # Tiles outside a window may have a series of their own, so the worst on offer is charged.
+        series_error = max(series.error for series in planner.series_on_offer(lattice))
+        return Explanation(
+            routes={"direct": 0.0} | {route: count / sum(pairs.values()) for route, count in pairs.items()},
+            error_bound=lattice.error + 2 * series_error + (CUT_OFF_SHARE + ROUNDING_SHARE) * lattice.eps,
+            box_side=shown.box_steps * lattice.spacing,
+            order=max(shown.orders),
+        )
+
+    @cached_property
+    def _expanded(self) -> _Expanded:
+        sources, grid, layout, loops = self._sources, self._grid, self._layout, self._loops("expansion")
+        points, weights, groups, rows = sources.points, sources.weights, [], None
+        if layout.window:
+            patches, rows = loops.expand_window(points, weights, grid, layout.series, layout.window)
+            groups.append(_Group(layout.window.coords, patches))
+            if not len(rows):
+                return _Expanded(groups, [], None)
+        dense, sparse = self._by_tile(points, rows, sources.sample, self._dense_sources, "sources")
+        spread = self._loops("single").spread
+        if len(dense.coords):
+            series = self._series(points, dense, layout, self._columns, len(points))
+
+            def expand(which: np.ndarray | slice) -> Array:
+                return loops.expand_tiles(points, weights, grid, series, dense.select(which))
+
+            fits = len(dense.coords) * self._patch_bytes <= self._budget
+            groups.append(_Group(dense.coords, expand(slice(None)) if fits else expand))
+        if not len(sparse.coords):
+            return _Expanded(groups, [], None)
+        near = NearSum(sources, sparse.rows(), self._lattice.eps, CUT_OFF_SHARE, self._lattice.gradient)
+        return _Expanded(
+            groups, [_Group(sparse.coords, lambda i: spread(points, weights, grid, sparse.select(i)))], near
+        )
+
+    def _by_tile(
+        self, points: Array, rows: Array | None, sample: Sample, dense_from: float, name: str
+    ) -> list[Tiles]:
+        """The dense tiles of `points[rows]`, and the sparse ones."""
+        frame = planner.frame_for(self._grid, sample, len(points if rows is None else rows))
+        tiles = self._loops("partition").by_tile(points, rows, self._grid, frame)
+        # Tiles at the limit hold all that lies beyond it. They stay sparse, and no dense tile touches them.
+        remote = (abs(tiles.coords) >= self._grid.farthest_tile - 1).any(axis=1)
+        if remote.any():
+            require_finite(points, name)
+        dense = (tiles.counts >= dense_from) & ~remote
+        return [tiles.select(dense), tiles.select(~dense)]
+
+    def _classes(
+        self, points: Array, sample: Sample, layout: Layout, dense_from: float, name: str
+    ) -> list[Tiles]:
+        """`_by_tile` over all points, with the window's tiles counted as dense."""
+        dense, sparse = self._by_tile(points, None, sample, dense_from, name)
+        if not layout.window:
+            return [dense, sparse]
+        places = sparse.coords - layout.window.low
+        inside = ((places >= 0) & (places < layout.window.shape)).all(axis=1)
+        joined = (
+            np.concatenate([ours, theirs[inside]]) for ours, theirs in zip(dense[:3], sparse, strict=False)
+        )
+        return [Tiles(*joined, dense.order), sparse.select(~inside)]
+
+    def _series(self, points: Array, dense: Tiles, layout: Layout, columns: int, count: int) -> Series:
+        """The layout's series if these tiles hold most of the `count` points, else the best for them alone."""
+        if not 0 < dense.counts.sum() < 0.8 * count:
+            return layout.series
+        sample = checked_sample(points, "points", dense.rows())
+        return planner.layout_for(self._sources.costs, self._grid, columns, sample, windows=False).series
+
+    def _neighbours(self, groups: list[_Group], coords: np.ndarray) -> list[np.ndarray]:
+        return [find_neighbours(group.coords, coords, self._lattice.dims) for group in groups]
+
+    @staticmethod
+    def _around(groups: list[_Group], tables: list[np.ndarray]) -> Neighbourhood:
+        return [group.near(table) for group, table in zip(groups, tables, strict=True) if table.max() >= 0]
+
+    def _batches(self, groups: list[_Group], tiles: Tiles) -> Iterator[tuple[Tiles, Neighbourhood]]:
+        """Target tiles with the patches around them, in compact batches if those would not all fit."""
+        waiting = [(tiles, self._neighbours(groups, tiles.coords))]
+        while waiting:
+            tiles, tables = waiting.pop()
+            to_make = (table for group, table in zip(groups, tables, strict=True) if callable(group.patches))
+            if sum(len(np.unique(table)) for table in to_make) * self._patch_bytes <= self._budget:
+                yield tiles, self._around(groups, tables)
+                continue
+            ranked = np.argsort(tiles.coords[:, tiles.coords.std(axis=0).argmax()], kind="stable")
+            waiting += [
+                (tiles.select(half), [table[half] for table in tables]) for half in np.array_split(ranked, 2)
+            ]

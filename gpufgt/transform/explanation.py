@@ -1,0 +1,26 @@
+"""What a call does, for people to read."""
+
+from dataclasses import dataclass
+
+ROUTES = ("near", "hermite", "taylor", "hermite-taylor")
+METHODS = ("auto", "direct", *ROUTES)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How a transform is computed at some targets."""
+
+    routes: dict[str, float]
+    """The share of the work on each of "direct", "near", "hermite", "taylor" and "hermite-taylor". Work is counted
+    in pairs of neighbouring occupied tiles, and the shares sum to 1."""
+    error_bound: float
+    """No result errs by more than this times P, the peak of the transform of |weights|. It is at most `eps`."""
+    box_side: float
+    """In bandwidths: the side of the boxes that hold expansions, or the cut-off on the near route alone, or
+    infinity for a direct sum."""
+    order: int
+    """The most orders that an expansion keeps along an axis; 0 without expansions."""
+
+    @classmethod
+    def of_one_route(cls, route: str, error_bound: float, box_side: float = float("inf")) -> "Explanation":
+        return cls({name: float(name == route) for name in ("direct", *ROUTES)}, error_bound, box_side, 0)

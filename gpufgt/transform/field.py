@@ -1,0 +1,164 @@
+"""The public transform: input rules, the choice of device, and the kind of array that comes back."""
+
+from typing import Any
+
+import numpy as np
+
+from gpufgt._arrays import Array, like
+from gpufgt._checks import check_bandwidth, check_eps, check_points, check_weights, require_finite
+from gpufgt._devices import Device, choose_device
+from gpufgt._plan.lattice import AXES
+from gpufgt.transform.explanation import METHODS, Explanation
+from gpufgt.transform.plain import PlainSum
+
+MAX_POINTS = 2**31 - 2**10
+_CPU_SECONDS_PER_POINT, _CPU_SECONDS_PER_PAIR = 1e-8, 3e-10
+
+
+def gauss_transform(
+    sources: Any,
+    targets: Any,
+    weights: Any = None,
+    *,
+    bandwidth: Any,
+    eps: float = 1e-6,
+    method: str = "auto",
+    device: str = "auto",
+) -> Any:
+    """Sum Gaussians centred on `sources` at each of `targets`, in time linear in their numbers.
+
+        G(t) = sum_j w_j exp(-1/2 sum_k ((t_k - s_jk) / bandwidth_k)^2)
+
+    Every result is within `eps * P`, where P is the largest value anywhere of the transform of |weights|.
+
+    Parameters
+    ----------
+    sources, targets : (n, d) and (m, d), or (n,) and (m,)
+        Lists, or NumPy, pandas, CuPy, PyTorch or JAX arrays. Above three dimensions the time is O(n m) unless
+        the kernel is narrow.
+    weights : (n,) or (n, k), optional
+        Of any sign; ones by default. Each column has its own P.
+    bandwidth : scalar or (d,)
+        The Gaussians' standard deviation.
+    eps : float
+        From 1e-12 (1e-6 for float32 results) to 0.1.
+    method : str
+        "auto" chooses by cost. "direct" sums every pair. "near", "hermite", "taylor" and "hermite-taylor" force
+        one route; the last three need d <= 3.
+    device : "auto", "cpu" or "cuda"
+
+    Returns
+    -------
+    (m,) or (m, k), the same kind of array as `targets` and on their device. It is float32 when the points and
+    weights all are, and otherwise float64.
+
+    Examples
+    --------
+    >>> gauss_transform([0.0, 1.0], [0.0], bandwidth=1.0).round(4)
+    array([1.6065])
+    """
+    return _SingleUse(sources, weights, bandwidth=bandwidth, eps=eps, method=method, device=device)(targets)
+
+
+class GaussTransform:
+    """The field of `gauss_transform`, with the work on its sources kept from call to call.
+
+    It holds its own copy of the sources and weights. The arguments are those of `gauss_transform`.
+    """
+
+    _reused = True
+
+    def __init__(
+        self,
+        sources: Any,
+        weights: Any = None,
+        *,
+        bandwidth: Any,
+        eps: float = 1e-6,
+        method: str = "auto",
+        device: str = "auto",
+    ) -> None:
+        with choose_device(device, sources, weights).scope(sources, weights):
+            self._points = _within_limit(check_points(sources, "sources", finite=False), "sources")
+            count, dims = self._points.shape
+            given = None if weights is None else check_weights(weights, count, finite=False)
+            self._has_columns = given is not None and given.ndim == 2
+            self._weights = (
+                np.ones((1, 1), self._points.dtype)
+                if given is None
+                else given[:, None]
+                if given.ndim == 1
+                else given
+            )
+            if self._reused:
+                require_finite(self._points, "sources")
+                require_finite(self._weights, "weights")
+                self._points, self._weights = self._points.copy(), self._weights.copy()
+        self._bandwidth, self._eps = check_bandwidth(bandwidth, dims), check_eps(eps)
+        if not isinstance(method, str) or method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
+        if dims > AXES and method not in ("auto", "direct", "near"):
+            raise ValueError(
+                f"method={method!r} needs at most {AXES} dimensions, but the sources have {dims}"
+            )
+        self._method, self._device = method, device
+        self._sums: dict[Device, PlainSum] = {}
+
+    def __call__(self, targets: Any) -> Any:
+        """The values at `targets`: (m,) or (m, k), within `eps * P`."""
+        return self._evaluate(targets, gradient=False)
+
+    def gradient(self, targets: Any) -> Any:
+        """The gradients at `targets`: (m, d) or (m, k, d), within `eps * P / bandwidth` on each axis."""
+        return self._evaluate(targets, gradient=True)
+
+    def explain(self, targets: Any) -> Explanation:
+        """How the values at `targets` are computed: routes, box side, order and error bound."""
+        device = self._choose_device(targets)
+        with device.scope(targets):
+            points = self._check_targets(targets)
+            require_finite(points, "targets")
+            return self._sum_on(device).explain(points)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_sums": {}}
+
+    def _evaluate(self, targets: Any, gradient: bool) -> Any:
+        device = self._choose_device(targets)
+        with device.scope(targets):
+            points = self._check_targets(targets)
+            dtype = np.result_type(points.dtype, self._points.dtype, self._weights.dtype)
+            check_eps(self._eps, dtype)
+            result = self._sum_on(device).evaluate(points, dtype, gradient)
+            result = result if self._has_columns else result[:, 0]
+            return like(result[..., 1:].copy() if gradient else result, targets)
+
+    def _check_targets(self, targets: Any) -> Array:
+        return _within_limit(check_points(targets, "targets", len(self._bandwidth), finite=False), "targets")
+
+    def _choose_device(self, targets: Any) -> Device:
+        count = len(targets) if getattr(targets, "ndim", 0) or isinstance(targets, list | tuple) else 0
+        seconds = _CPU_SECONDS_PER_PAIR * len(self._points) * count
+        if len(self._bandwidth) <= AXES and self._method != "direct":
+            seconds = min(seconds, _CPU_SECONDS_PER_POINT * (len(self._points) + count))
+        return choose_device(self._device, self._points, self._weights, targets, cpu_seconds=seconds)
+
+    def _sum_on(self, device: Device) -> PlainSum:
+        if device not in self._sums:
+            settings = (self._bandwidth, self._eps, self._method, device)
+            self._sums[device] = PlainSum(self._points, self._weights, *settings, reused=self._reused)
+        return self._sums[device]
+
+
+class _SingleUse(GaussTransform):
+    """Called once, so it copies nothing, and leaves the checks for NaN to the passes that read the points anyway."""
+
+    _reused = False
+
+
+def _within_limit(points: Array, name: str) -> Array:
+    if len(points) > MAX_POINTS:
+        raise ValueError(
+            f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. Pass Dask arrays for more."
+        )
+    return points

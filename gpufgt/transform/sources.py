@@ -1,0 +1,50 @@
+"""The sources of a plain transform, as every route takes them."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gpufgt._arrays import Array
+from gpufgt._checks import require_finite
+from gpufgt._devices import Device
+from gpufgt._plan.costs import Costs
+from gpufgt._plan.layout import Output, Weights
+from gpufgt._plan.sample import Sample, take_sample
+
+
+def checked_sample(points: Array, name: str, rows: Array | None = None) -> Sample:
+    """A sample of `points[rows]`. Bad coordinates that it misses are caught when the points are sorted."""
+    sample = Sample(take_sample(points, rows), len(points if rows is None else rows))
+    if not sample.finite:
+        require_finite(points, name)
+    return sample
+
+
+class Sources:
+    """C-contiguous points (n, d) and weights (n, k) or (1, k) on `device`, with a float64 NumPy bandwidth (d,)."""
+
+    def __init__(self, points: Array, weights: Array, bandwidth: np.ndarray, device: Device) -> None:
+        self.points, self.bandwidth, self.device = points, bandwidth, device
+        self.dims = len(bandwidth)
+        self.costs: Costs = device.loops("costs").COSTS
+        lows, highs = device.loops("weights").extremes(weights).tolist()
+        if not all(map(math.isfinite, lows + highs)):
+            require_finite(weights, "weights")
+        exponents = (math.frexp(max(-low, high))[1] for low, high in zip(lows, highs, strict=True))
+        scales = [2.0 ** -min(max(exponent, -1000), 1000) for exponent in exponents]
+        self.weights = Weights(weights, np.array(scales), tuple(low < 0 for low in lows))
+
+    @cached_property
+    def sample(self) -> Sample:
+        return checked_sample(self.points, "sources")
+
+    def output(self, count: int, dtype: np.dtype, gradient: bool) -> Output:
+        """Uninitialised results for `count` targets."""
+        widths = [1.0, *self.bandwidth.tolist()] if gradient else [1.0]
+        factors = [1 / scale / width for scale in self.weights.scales.tolist() for width in widths]
+        floors = [
+            -math.inf if signed or j else 0.0 for signed in self.weights.signed for j in range(len(widths))
+        ]
+        values = self.device.xp.empty((count, len(factors)), dtype)
+        return Output(values, len(widths), np.array(factors), np.array(floors))
