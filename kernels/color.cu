@@ -99,6 +99,7 @@ __device__ inline void add_group(const float4 (&group)[GROUP], float x, float y,
 // A block takes one model over THREADS * EACH pixels, so sixty models fill the card even on a small region.
 // Neighbouring blocks share their pixels, which are then read from cache. A thread keeps EACH pixels in
 // registers, to spread the cost of reading a sample over them.
+// Checked as: <u8, 1>; <u16, 4>; <float, 1>; <double, 4>; <u8, 4>
 template <typename Pixel, int EACH>
 __global__ void __launch_bounds__(THREADS)
 color_log_likelihoods(const Pixel* __restrict__ pixels, i64 pixel_count, const double* __restrict__ headers,

@@ -10,7 +10,7 @@ HEAD, TORSO, BOTTOM = 1, 2, 3
 
 BANDS = ((0.0, 0.12), (0.22, 0.36), (0.72, 1.0))
 """The heights between which the head, the torso and the bottom are found in about 19 people of 20."""
-SEPARATORS = (0.166, 0.497)
+SEPARATORS = (0.168, 0.499)
 """The mean heights of the neck and of the hem."""
 SEPARATOR_SPREADS = (0.026, 0.105)
 """Their standard deviations."""
