@@ -1,4 +1,4 @@
-"""How the bounding-box tree lies in memory. kernels/tree.cuh repeats these constants.
+"""How the tree and its relatives lie in memory. kernels/tree.cuh repeats the constants.
 
 Points are put in k-d order and cut into leaves of LEAF; only the last leaf is padded, with weightless
 copies of the last point. Node `i` of a level has nodes `FANOUT * i ...` of the level below as its children,
@@ -9,6 +9,8 @@ Gaussian sums work in base two: offsets are multiplied by `unit`, which makes th
 
 import math
 from typing import NamedTuple
+
+import numpy as np
 
 from gpufgt._arrays import Array
 
@@ -26,6 +28,10 @@ PRUNE_PARTS = 16
 """A skipped node may use up one part in this many of the error budget that is left."""
 SCALE_SPREAD = 2.0
 """Points whose scales differ by more than this factor are parted before any cut in space."""
+WORST_MISS = 4.0
+"""Interpolation at up to 16 Chebyshev nodes never errs by more than this times the function's largest value."""
+MAX_DRIFT = 2.5
+"""How far the mean offset at a target may lie from its cell's, in units, for the gradient's bound to hold."""
 
 
 class Layout(NamedTuple):
@@ -50,3 +56,51 @@ class LogMasses(NamedTuple):
     """(leaves * LEAF,)"""
     nodes: Array
     """(nodes,)"""
+
+
+class Cells(NamedTuple):
+    """Boxes around equal runs of targets in k-d order."""
+
+    numbers: Array
+    """(c,) int64: which run each cell holds."""
+    centres: Array
+    """(c, d)"""
+    halves: Array
+    """(c, d): half-widths, in units."""
+    tilts: Array
+    """(c, 1 + d): log2 of the sum at the centre, then the mean offset of the sources under it, in units.
+    NaN in place of the log refuses the cell."""
+    leaves: int
+    """How many leaves of targets make a run."""
+
+
+class Interpolation(NamedTuple):
+    """How cells are sampled, and how much error they may have."""
+
+    nodes: np.ndarray
+    """(order,): Chebyshev nodes on [-1, 1]. The order is a multiple of 4."""
+    scaling: np.ndarray
+    """(order,): 1 / prod_j (node - node_j), for the Lagrange basis."""
+    columns: int
+    """1, or 1 + d with the gradient."""
+    slack: float
+    """Growth in base two for each unit from the mean, which covers the gradient's extra factor."""
+    single_precision: bool
+    rounding: float
+    """The relative error that rounding can add to one source's interpolant."""
+    budget: float
+
+
+class Grid(NamedTuple):
+    """A regular 3-D grid, and the window of nodes that each point touches."""
+
+    origin: np.ndarray
+    """(3,): the position of node `margin` on each axis."""
+    density: np.ndarray
+    """(3,): nodes for each unit of length."""
+    margin: int
+    shape: tuple[int, int, int]
+    width: int
+    """Nodes along each side of a window; even."""
+    decay: float
+    """A node `x` steps from a point has the factor 2^-(decay x^2)."""

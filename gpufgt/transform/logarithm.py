@@ -1,17 +1,57 @@
-"""The logarithm of a Gauss transform, with a relative error bound at every target."""
+"""The logarithm of a Gauss transform, with a relative error bound at every target.
+
+A fast pass sums at all targets with a known absolute error. Wherever the sum is large enough for that to be
+a small share of it, its log is certified. The other targets go to the tree, which works in the log domain.
+"""
+
+import math
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt.transform import gridding, tilted
+from gpufgt.transform.pairs import TINY_PAIRS, Pairs
+from gpufgt.transform.peak import peak_bound
+from gpufgt.transform.plain import PlainSum
+from gpufgt.transform.scales import FINEST_PLAIN_EPS, ScaledSum
+from gpufgt.transform.tree import Tree
+
+EXACT_PAIRS = 1_000_000
+"""Up to here the exact sum takes about a millisecond, so every rtol gets it."""
+
+_LOOSEST_RTOL = 0.1
+_FEWEST_SOURCES_FOR_FAST_PASS = {1: 64, 2: 128, 3: 1000}
+_FEWEST_SOURCES_FOR_CELLS, _FEWEST_TARGETS_FOR_CELLS, _FEWEST_PAIRS_FOR_CELLS = 128, 256, 20_000_000
+_BLEND_LOSS = 60  # about how much finer than their blend the plain transforms of a band must be, over 2^d
+
+
+class _FastPass(NamedTuple):
+    """Sums (m, 1 [+ d]), each within `relative` times its value plus `absolute`."""
+
+    sums: Array
+    relative: float
+    absolute: Array | float
+
+
+def check_rtol(rtol: Any) -> float:
+    """The tolerance of a log."""
+    if isinstance(rtol, bool) or not isinstance(rtol, Real):
+        raise TypeError(f"rtol must be a number, not {type(rtol).__name__}")
+    if not 0 <= float(rtol) < math.inf:
+        raise ValueError(f"rtol must be finite and not negative, not {rtol}")
+    return float(rtol)
 
 
 class LogSum:
     """log sum_j w_j exp(-1/2 |(t - s_j) / bandwidth|^2 / scale_j^2), with no normalisation.
 
     Takes checked arrays on `device`, which must not change afterwards: sources (n, d), float32 or float64,
-    non-negative weights (n,), a float64 NumPy bandwidth (d,) and positive source scales (n,). Construction
-    is free; source work is done on first use and kept. Call it inside `device.scope()`.
+    non-negative weights (n,), a float64 NumPy bandwidth (d,) and positive source scales (n,). Source work
+    is done on first use and kept. Call it inside `device.scope()`.
     """
 
     def __init__(
@@ -22,8 +62,14 @@ class LogSum:
         device: Device,
         source_scales: Array | None = None,
     ) -> None:
-        self.sources, self.weights, self.bandwidth = sources, weights, bandwidth
-        self.device, self.source_scales = device, source_scales
+        self._sources, self._weights = (
+            device.asarray(sources, np.float64),
+            device.asarray(weights, np.float64),
+        )
+        self._scales = None if source_scales is None else device.asarray(source_scales, np.float64)
+        self._bandwidth, self._device = bandwidth, device
+        self._plain: tuple[float, PlainSum] | None = None
+        self._gridded: tuple[float, gridding.GriddedSum] | None = None
 
     def evaluate(
         self,
@@ -37,32 +83,154 @@ class LogSum:
         """The log within `rtol` (0 for the exact sum) as float64 (m,); -inf only for an empty sum.
 
         With `gradient` the result is (m, 1 + d): the log, then its gradient g, each axis within
-        rtol * (1 / bandwidth + |g|). Without scales, the Gaussian mean-shift step is g * bandwidth**2.
-        `exclude`, integers (m,), names one source to leave out at each target.
+        rtol * (1 / bandwidth + |g|), for the narrowest scaled bandwidth. Without scales, the Gaussian
+        mean-shift step is g * bandwidth**2. `exclude`, integers (m,), names one source to leave out at
+        each target.
         """
-        xp = self.device.xp
-        result = xp.empty((len(targets), 1 + len(self.bandwidth)))
-        bandwidth = xp.asarray(self.bandwidth)
-        step = max(1, 100_000 // len(self.sources))
-        for start in range(0, len(targets), step):
-            rows = slice(start, start + step)
-            offsets = (self.sources[None] - targets[rows, None].astype(np.float64)) / bandwidth
-            sharpness = xp.ones(offsets.shape[:2])
-            if self.source_scales is not None:
-                sharpness /= self.source_scales**2
-            if target_scales is not None:
-                sharpness /= target_scales[rows, None] ** 2
-            with np.errstate(divide="ignore", invalid="ignore"):
-                exponents = xp.log(self.weights) - 0.5 * sharpness * (offsets**2).sum(axis=2)
-                if exclude is not None:
-                    exponents[xp.arange(len(exponents)), exclude[rows]] = -np.inf
-                top = xp.maximum(exponents.max(axis=1, keepdims=True), -1e308)
-                terms = xp.exp(exponents - top)
-                total = terms.sum(axis=1, keepdims=True)
-                result[rows, :1] = top + xp.log(total)
-                result[rows, 1:] = ((terms * sharpness)[:, :, None] * offsets).sum(axis=1) / total / bandwidth
-        return result if gradient else result[:, 0].copy()
+        xp, targets = self._device.xp, self._device.asarray(targets, np.float64)
+        if target_scales is not None:
+            target_scales = self._device.asarray(target_scales, np.float64)
+        pairs = len(targets) * len(self._sources)
+        if pairs == 0:
+            logs = xp.zeros((len(targets), 1 + targets.shape[1]))
+            logs[:, 0] = -np.inf
+            return logs if gradient else logs[:, 0].copy()
+        if pairs <= TINY_PAIRS:
+            everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
+            return everything.log_sums(self._weights, gradient, exclude)
+
+        rtol = min(rtol, _LOOSEST_RTOL) if pairs > EXACT_PAIRS else 0.0
+        fast = self._fast_pass(targets, rtol, gradient, exclude is not None, target_scales)
+        if fast is None:
+            return self._walk(targets, rtol, gradient, exclude, target_scales)
+        logs, rest = self._certify(fast, targets, rtol, exclude, target_scales)
+        if len(rest):
+            exclude, target_scales = (
+                None if rows is None else rows[rest] for rows in (exclude, target_scales)
+            )
+            logs[rest] = self._walk(targets.take(rest, axis=0), rtol, gradient, exclude, target_scales)
+        return logs
 
     def leave_one_out(self, rtol: float = 1e-6) -> Array:
         """The log at each source of the sum over all the other sources: float64 (n,)."""
-        return self.evaluate(self.sources, rtol, exclude=self.device.xp.arange(len(self.sources)))
+        return self.evaluate(self._sources, rtol, exclude=self._device.xp.arange(len(self._sources)))
+
+    @cached_property
+    def _tree(self) -> Tree:
+        return Tree(self._sources, self._weights, self._bandwidth, self._device, self._scales)
+
+    @cached_property
+    def _heaviest(self) -> float:
+        return float(self._weights.max())
+
+    @cached_property
+    def _heights(self) -> Array:
+        """The weights over the heaviest, which keeps the fast pass clear of overflow and underflow."""
+        return self._weights if self._heaviest == 1 else self._weights / self._heaviest
+
+    @cached_property
+    def _mean_height(self) -> float:
+        return float(self._heights.mean())
+
+    @cached_property
+    def _peak(self) -> float:
+        return peak_bound(self._sources, self._heights, self._bandwidth, self._device)
+
+    @cached_property
+    def _scaled(self) -> ScaledSum:
+        heights = self._heights[:, None]
+        return ScaledSum(self._sources, heights, self._bandwidth, "auto", self._device, self._scales)
+
+    def _fast_pass(
+        self, targets: Array, rtol: float, gradient: bool, excluding: bool, target_scales: Array | None
+    ) -> _FastPass | None:
+        """Sums of the heights by a route that takes linear time, or None if none applies or pays."""
+        count, dimensions = self._sources.shape
+        if (
+            rtol < 10 * FINEST_PLAIN_EPS
+            or count < _FEWEST_SOURCES_FOR_FAST_PASS.get(dimensions, math.inf)
+            or (self._scales is not None and target_scales is not None)
+            or self._heaviest == 0
+        ):
+            return None
+        # Aim to certify every target that has a source on top of it, or close by if that one is left out.
+        wanted_error = rtol * self._mean_height * (0.05 if excluding else 0.5)
+
+        if self._scales is not None or target_scales is not None:
+            peak = self._scaled.error_scale(target_scales)
+            bands = 1 if self._scales is None else len(self._scaled.source_bands)
+            finest = FINEST_PLAIN_EPS * _BLEND_LOSS * 2**dimensions * bands
+            eps = max(wanted_error / float(peak.max()), finest)
+            if eps > rtol / 10 and eps == finest:
+                return None
+            sums = self._scaled.evaluate(targets, eps, gradient=gradient, target_scales=target_scales)
+            return _FastPass(sums.reshape(len(targets), -1), 0.0, eps * peak)
+
+        relative = rtol * (0.2 if excluding else 0.8)
+        if dimensions == 3 and not gradient and relative >= gridding.FINEST_RELATIVE:
+            if self._gridded is None or self._gridded[0] != relative:
+                grid = gridding.GriddedSum(
+                    self._sources, self._heights, self._bandwidth, relative, self._device
+                )
+                self._gridded = relative, grid
+            grid = self._gridded[1]
+            if grid.fits(len(targets)):
+                return _FastPass(grid.evaluate(targets)[:, None], grid.relative, grid.eps * self._peak)
+
+        eps = max(wanted_error / self._peak, FINEST_PLAIN_EPS)
+        if self._plain is None or self._plain[0] != eps:
+            heights = self._heights[:, None]
+            self._plain = eps, PlainSum(self._sources, heights, self._bandwidth, eps, "auto", self._device)
+        sums = self._plain[1].evaluate(targets, gradient=gradient)
+        return _FastPass(sums.reshape(len(targets), -1), 0.0, eps * self._peak)
+
+    def _certify(
+        self, fast: _FastPass, targets: Array, rtol: float, exclude: Array | None, target_scales: Array | None
+    ) -> tuple[Array, Array]:
+        """The logs of a fast pass, and the rows at which they cannot be trusted."""
+        xp, sums, values = self._device.xp, fast.sums, fast.sums[:, 0]
+        error = fast.absolute
+        if fast.relative:
+            error = (error + fast.relative * values) / (1 - fast.relative)
+        if exclude is not None:
+            sums -= self._own_terms(targets, exclude, target_scales, sums.shape[1] > 1)
+        rest = xp.flatnonzero(~(values >= error * (1 + 1 / rtol)))
+        values[rest] = 1.0
+        sums[:, 1:] /= sums[:, :1]
+        xp.log(values, out=values)
+        values += math.log(self._heaviest)
+        return (sums if sums.shape[1] > 1 else values), rest
+
+    def _own_terms(self, targets: Array, rows: Array, target_scales: Array | None, gradient: bool) -> Array:
+        """What source `rows[i]` adds to the fast pass at target i."""
+        xp = self._device.xp
+        sharpness = 1.0 if self._scales is None else self._scales[rows] ** -2
+        sharpness = sharpness if target_scales is None else sharpness / target_scales**2
+        offsets = [
+            (self._sources[:, axis][rows] - targets[:, axis]) / width
+            for axis, width in enumerate(self._bandwidth.tolist())
+        ]
+        with np.errstate(over="ignore"):
+            terms = [self._heights[rows] * xp.exp(-0.5 * sharpness * sum(offset**2 for offset in offsets))]
+        if gradient:
+            terms += [
+                terms[0] * sharpness * offsets[axis] / width
+                for axis, width in enumerate(self._bandwidth.tolist())
+            ]
+        return xp.stack(terms, axis=1)
+
+    def _walk(
+        self, targets: Array, rtol: float, gradient: bool, exclude: Array | None, target_scales: Array | None
+    ) -> Array:
+        count, dimensions = self._sources.shape
+        if (
+            all(option is None for option in (self._scales, target_scales, exclude))
+            and dimensions <= tilted.MAX_DIMENSIONS
+            and rtol >= tilted.FINEST_RTOL
+            and count >= _FEWEST_SOURCES_FOR_CELLS
+            and len(targets) >= max(_FEWEST_TARGETS_FOR_CELLS, _FEWEST_PAIRS_FOR_CELLS / count)
+        ):
+            return tilted.tilted_log_sums(self._tree, targets, rtol, gradient)
+        return self._tree.log_sums(
+            targets, rtol, gradient=gradient, exclude=exclude, target_scales=target_scales
+        )

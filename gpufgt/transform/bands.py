@@ -1,0 +1,112 @@
+"""Bands of similar scales, and the interpolation of the kernel in the log of the scale within one."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from gpufgt._arrays import Array, namespace, to_host
+
+_WIDEST_BAND = math.log(2)
+_WIDTH_STEP = _WIDEST_BAND / 16
+_MOST_NODES = 24
+_LARGEST_BASIS = 1.3  # no Lagrange polynomial of Chebyshev nodes passes 4 / pi
+_GRID_SAFETY = 1.1  # covers the error between the points at which it is measured
+
+
+@dataclass(frozen=True)
+class Band:
+    """The points whose scales lie between `low` and `high`, at most a factor of two apart."""
+
+    rows: Array
+    scales: Array
+    low: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        return math.log(self.high / self.low)
+
+
+@dataclass(frozen=True)
+class ScaleRule:
+    """Transforms at `scales`, each within `eps`, whose blend stands for every scale in a band."""
+
+    band: Band
+    scales: np.ndarray
+    eps: float
+
+    def blend(self, node: int) -> Array:
+        """The share of one node's transform for each point of the band: its Lagrange polynomial."""
+        xp = namespace(self.band.scales)
+        if len(self.scales) == 1:
+            return xp.ones(len(self.band.scales))
+        places = xp.log(self.band.scales / self.band.low) * (2 / self.band.width) - 1
+        return _lagrange(_nodes(len(self.scales)), node, places)
+
+
+def split_into_bands(scales: Array) -> list[Band]:
+    """Positive float64 scales (n,), n >= 1, as the fewest bands of equal width that are not empty."""
+    xp = namespace(scales)
+    logs = xp.log(scales)
+    logs -= logs.min()
+    spread = float(logs.max())
+    count = max(1, math.ceil(spread / _WIDEST_BAND))
+    numbers = xp.minimum(xp.floor(logs * (count / spread if spread else 0.0)), count - 1)
+    bands = []
+    for number in range(count):
+        rows = xp.flatnonzero(numbers == number)
+        if len(rows):
+            members = scales.take(rows)
+            bands.append(Band(rows, members, *to_host(xp.stack([members.min(), members.max()])).tolist()))
+    return bands
+
+
+def scale_rule(band: Band, dimensions: int, eps: float, gradient: bool) -> ScaleRule:
+    """A rule whose error is within eps times the P of the band's points at its lowest scale."""
+    if band.low == band.high:
+        return ScaleRule(band, np.array([band.low]), eps)
+    count = _node_count(math.ceil(band.width / _WIDTH_STEP - 1e-9) or 1, dimensions, eps / 2, gradient)
+    ratios = np.exp((_nodes(count) + 1) / 2 * band.width)
+    # Widening a kernel by a ratio raises its P by at most ratio^d.
+    growth = ratios**dimensions * (band.high / band.low / ratios if gradient else 1)
+    return ScaleRule(band, band.low * ratios, eps / 2 / (_LARGEST_BASIS * float(growth.sum())))
+
+
+def _nodes(count: int) -> np.ndarray:
+    return np.cos((np.arange(count) + 0.5) * np.pi / count)
+
+
+def _lagrange(nodes: np.ndarray, node: int, places: Array) -> Array:
+    others = np.delete(nodes, node)
+    basis = namespace(places).full(len(places), 1 / np.prod(nodes[node] - others))
+    for other in others.tolist():
+        basis *= places - other
+    return basis
+
+
+@lru_cache(maxsize=256)
+def _node_count(width_steps: int, dimensions: int, eps: float, gradient: bool) -> int:
+    """The fewest nodes for which one source's error stays under delta exp(-r^2 / (2 c^2)) with delta c^d <= eps.
+
+    The error depends only on the distance and the scale, so it is measured on a grid of the two.
+    """
+    width = width_steps * _WIDTH_STEP
+    distances = np.linspace(0, 16 * math.exp(width), 192)
+    envelopes = math.exp(width) * np.array([[1.1], [1.25], [1.5]])
+    allowed = eps / _GRID_SAFETY * np.exp(-0.5 * (distances / envelopes) ** 2) / envelopes**dimensions
+
+    def kernel(places: np.ndarray) -> np.ndarray:
+        sharpness = np.exp(-(places[:, None] + 1) * width)
+        values = np.exp(-0.5 * sharpness * distances**2)
+        return np.stack([values, values * sharpness * distances * math.exp(width)] if gradient else [values])
+
+    for count in range(1, _MOST_NODES):
+        # The error swings between the nodes, and peaks close to these places.
+        nodes, places = _nodes(count), np.cos(np.linspace(0, np.pi, 4 * count + 1))
+        basis = np.array([_lagrange(nodes, node, places) for node in range(count)])
+        error = np.abs(np.einsum("np,knr->kpr", basis, kernel(nodes)) - kernel(places)).max(axis=(0, 1))
+        if (error <= allowed).all(axis=1).any():
+            return count
+    return _MOST_NODES

@@ -1,0 +1,74 @@
+"""Sums over every pair as plain array arithmetic, for calls too small to be worth compiling for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpufgt._arrays import Array, namespace
+
+TINY_PAIRS = 16_384
+_LOWEST = float(np.finfo(np.float64).min)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """float64 sources (n, d) against float64 targets (m, d), with optional scales (n,) and (m,)."""
+
+    sources: Array
+    targets: Array
+    bandwidth: np.ndarray
+    source_scales: Array | None
+    target_scales: Array | None
+
+    def sums(self, weights: Array, gradient: bool) -> Array:
+        """The transform of weights (n, k): (m, k), or (m, k, 1 + d)."""
+        xp = namespace(weights)
+        with np.errstate(over="ignore"):
+            kernel = xp.exp(self._exponents())
+        result = xp.empty((len(kernel), weights.shape[1], 1 + gradient * len(self.bandwidth)))
+        for column in range(weights.shape[1]):
+            self._reduce(kernel * weights[:, column], result[:, column])
+        return result if gradient else result[:, :, 0]
+
+    def log_sums(self, weights: Array, gradient: bool, exclude: Array | None) -> Array:
+        """The log of the transform of weights (n,) >= 0: (m,), or (m, 1 + d)."""
+        xp = namespace(weights)
+        with np.errstate(over="ignore", divide="ignore"):
+            terms = self._exponents()
+            terms += xp.log(weights)
+            if exclude is not None:
+                terms[xp.arange(len(terms)), exclude] = -np.inf
+            top = xp.maximum(terms.max(axis=1), _LOWEST)
+            terms -= top[:, None]
+            xp.exp(terms, out=terms)
+            if not gradient:
+                return top + xp.log(terms.sum(axis=1))
+            result = xp.empty((len(terms), 1 + len(self.bandwidth)))
+            self._reduce(terms, result)
+            result[:, 1:] /= xp.maximum(result[:, :1], 1.0)  # the largest term is 1, unless there is none
+            result[:, 0] = top + xp.log(result[:, 0])
+        return result
+
+    def _offsets(self, axis: int) -> Array:
+        offsets = self.sources[:, axis] - self.targets[:, axis, None]
+        offsets *= 1 / self.bandwidth[axis]
+        return offsets
+
+    def _sharpen(self, values: Array) -> Array:
+        if self.source_scales is not None:
+            values = values / self.source_scales**2
+        return values if self.target_scales is None else values / self.target_scales[:, None] ** 2
+
+    def _exponents(self) -> Array:
+        squares = self._offsets(0) ** 2
+        for axis in range(1, len(self.bandwidth)):
+            offsets = self._offsets(axis)
+            offsets *= offsets
+            squares += offsets
+        squares *= -0.5
+        return self._sharpen(squares)
+
+    def _reduce(self, terms: Array, out: Array) -> None:
+        out[:, 0] = terms.sum(axis=1)
+        for axis in range(out.shape[1] - 1):
+            out[:, 1 + axis] = self._sharpen(terms * self._offsets(axis)).sum(axis=1) / self.bandwidth[axis]
