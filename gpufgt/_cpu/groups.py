@@ -11,7 +11,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def group(points: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each group, in increasing order, and the group of each row."""
     count = len(points)
-    table = np.zeros(1 << (2 * count).bit_length(), np.int64)
+    table = np.zeros(1 << (3 * count // 2).bit_length(), np.uint32 if count < 2**32 else np.int64)
     keys, firsts, groups = np.empty_like(points), np.empty(count, np.int64), np.empty(count, np.int64)
     found, step = 0, max(1, _CHUNK_VALUES // len(sides))
     for start in range(0, count, step):

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array, namespace, to_host
-from gpufgt.density.mixture import EXACT_PAIRS, Mixture
+from gpufgt.density.mixture import Mixture
+from gpufgt.transform.logarithm import EXACT_PAIRS
 
 MAX_IMAGES = 20_000
 _REACH = 6.5  # bandwidths, at which a Gaussian is below 1e-9 of its peak

@@ -12,9 +12,6 @@ from gpufgt.transform.logarithm import LogSum
 from gpufgt.transform.tree import Tree
 
 KERNELS = ("gaussian", "tophat", "epanechnikov")
-EXACT_PAIRS = 2**20
-"""Up to this many pairs of points, the exact sum takes about a millisecond, and is used whatever `rtol`."""
-_LOOSEST_RTOL = 0.1
 
 
 class Mixture:
@@ -54,7 +51,6 @@ class Mixture:
 
         `exclude` (m,) names one point to leave out at each target. Where f is zero, so is the gradient.
         """
-        rtol = 0.0 if len(targets) * len(self.points) <= EXACT_PAIRS else min(rtol, _LOOSEST_RTOL)
         if self.kernel == "gaussian":
             result = self._log_sum.evaluate(targets, rtol, gradient=gradient, exclude=exclude)
         else:

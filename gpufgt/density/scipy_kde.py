@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpufgt._devices import Device, choose_device, device_of
 from gpufgt.density.boxes import box_mass
 from gpufgt.density.mixture import DeviceCache, cpu_seconds, normalize
 from gpufgt.density.whitening import WhitenedMixture, covariance, require_full_rank
+from gpufgt.transform.logarithm import check_rtol
 
 _TOO_FEW_POINTS = (
     "Number of dimensions is greater than number of samples. This results in a singular data covariance "
@@ -72,10 +72,8 @@ class gaussian_kde(stats.gaussian_kde):
         rtol: float = 1e-6,
         device: str = "auto",
     ) -> None:
-        if not (isinstance(rtol, Real) and 0 <= float(rtol) < math.inf):
-            raise ValueError(f"rtol must be a finite number, zero or above, not {rtol!r}")
         choose_device(device, dataset)
-        self.rtol, self.device = rtol, device
+        self.rtol, self.device = check_rtol(rtol), device
         with device_of(dataset).scope(dataset):
             self._template = like(np.empty(0), dataset)
             self.dataset = _columns(dataset, "dataset").copy()
