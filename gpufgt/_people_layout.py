@@ -1,0 +1,69 @@
+"""How people are laid out for the loops of both devices. kernels/people.cuh repeats these numbers.
+
+Each person has a *window*: a grid of ROWS x COLUMNS cells, centred on where they are expected and scaled
+so that they stand BODY cells tall. Colours are evaluated on that grid, so a person costs the same at any
+resolution. The loops share these arrays, with one entry a person:
+
+    bodies       float32 (BODY_SIZE,)          the window, and the person's shape
+    places       float32 (PLACE_SIZE,)         where the search has put them
+    marks        uint8   (ROWS, COLUMNS)       what each cell shows
+    likelihoods  float32 (4, ROWS, COLUMNS)    logs: head, torso, bottom, then AROUND
+    claims       float32 (ROWS, COLUMNS, 4)    what labelling interpolates between cells
+"""
+
+from typing import NamedTuple
+
+ROWS, COLUMNS, BODY = 72, 64, 48
+
+# How far the search moves a body, in cells: across, down, and in height.
+REACH_X, REACH_Y, REACH_HEIGHT = 21, 8, 4
+
+# The columns of a body. The window's corner and cell are in pixels, NECK and WAIST are shares of the
+# height, and a STIFFNESS is one over twice the variance of the prediction, in cells.
+LEFT, TOP, CELL, GIRTH, NECK, WAIST, STIFFNESS_X, STIFFNESS_Y, STIFFNESS_HEIGHT = range(9)
+BODY_SIZE = 9
+
+# The columns of a place. The centre and the height are in pixels, and their three variances follow. Over
+# the body's shape, SUPPORT is the mean positive gain, COVER the share that others overlap, and LEAD, from
+# -1 to 1, the vote of the overlapped cells for this person being the one seen.
+X, Y, HEIGHT, VARIANCES, SUPPORT, COVER, LEAD = 0, 1, 2, 3, 6, 7, 8
+PLACE_SIZE = 9
+
+# The marks. When a window is sampled from label images, FOREGROUND is the person's own pixels.
+BACKGROUND, FOREGROUND, OUTSIDE, SOMEONE_ELSE = range(4)
+
+# The index of the colour model of a person's surroundings.
+AROUND = 3
+
+# The channels of a claim: the log-likelihood of the cell's blob, its lead over the surroundings, the log
+# of the shape's prior, and a number that rounds to the part.
+OWN, CONTRAST, PRIOR, PART = range(4)
+
+# The horizontal density of each blob is a trapezoid. These are in body heights, at a girth of one.
+HALF_WIDTHS, RAMP = (0.07, 0.14, 0.125), 0.08
+# What a cell of background costs under each blob. Background shows between legs, but not through a torso.
+GAP_COSTS = (0.35, 0.5, 0.2)
+# A colour is typical of a blob at this log-likelihood and foreign below the floor. A lead of DECISIVE
+# settles which of two models a cell belongs to.
+TYPICAL, FLOOR, DECISIVE = 4.5, -1.5, 4.0
+# In body heights: how far a clear colour may carry a label past a separator, and past the blob's edge.
+SEPARATOR_GIVE, EDGE_GIVE = 0.05, 0.05
+
+# Where `compare` probes each blob of a detected box: the first and last of 8 rows, and the outermost of
+# 4 columns, in box heights.
+PROBE_ROWS, PROBE_REACH = ((0.04, 0.14), (0.2, 0.48), (0.57, 0.88)), 0.06
+
+
+class Trust(NamedTuple):
+    """How far the foreground mask is believed when the colours say otherwise."""
+
+    sharpness: float
+    """The log-likelihood of a body whose every cell has a gain of one."""
+    camouflage: float
+    """The gain of a cell that the mask missed, if its colour is plainly the person's."""
+    ghost: float
+    """The loss of a cell in the mask, if its colour is plainly the surroundings'."""
+    keep: float
+    """The contrast against a person that a pixel in the mask withstands and is still labelled."""
+    fill: float
+    """The contrast in a person's favour that a pixel outside the mask needs to be labelled."""

@@ -1,0 +1,108 @@
+"""Giving a detector's boxes to the tracks that they belong to."""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from gpufgt._arrays import as_array, to_host
+from gpufgt._devices import device_of
+from gpufgt.video.appearance import BLOB_WEIGHTS
+from gpufgt.video.motion import Clock
+from gpufgt.video.track import USUAL_ASPECT, Sighting, Track, overlaps, share_inside
+from gpufgt.video.windows import Windows
+
+MOST_PEOPLE = 1000
+
+_NOISE = np.array([0.05, 0.03, 0.05])  # a detector's error in centre and height, in body heights
+_GATE = 16.0  # of twice the negative log-likelihood of the place
+_WORST_COST = 22.0
+_WORST_LIKENESS = -2.5
+
+
+def check_detections(detections: Any, size: tuple[int, int]) -> np.ndarray:
+    """Rows of (left, top, width, height, score) on the host, without boxes too small or far out to use."""
+    with device_of(detections).scope(detections):
+        rows = to_host(as_array(detections, "detections")).astype(np.float64)
+    rows = np.empty((0, 5)) if rows.shape[:1] == (0,) else np.atleast_2d(rows)
+    if rows.ndim != 2 or rows.shape[1] not in (4, 5):
+        raise ValueError(f"detections must be rows of (left, top, width, height[, score]), not {rows.shape}")
+    if len(rows) > MOST_PEOPLE:
+        raise ValueError(f"detections has {len(rows):,} rows; the limit is {MOST_PEOPLE:,} a frame")
+    good = np.isfinite(rows).all(axis=1) & (rows[:, 2:4] >= 0).all(axis=1)
+    if not good.all():
+        bad = int(good.argmin())
+        raise ValueError(f"detections must be finite, with no negative size, but row {bad} is {rows[bad]}")
+    if len(rows) and 0 < rows[:, 3].max() < 1 and rows[:, :2].max() <= 1:
+        raise ValueError("detections must be in pixels, not in shares of the frame")
+    if rows.shape[1] == 4:
+        rows = np.column_stack([rows, np.ones(len(rows))])
+    return rows[[row[2] >= 1 and row[3] >= 4 and share_inside(row[:4], size) > 0.1 for row in rows.tolist()]]
+
+
+class Matcher:
+    """Matches detections to tracks by place and colour. Scores count only by rank, so any scale will do."""
+
+    def __init__(self) -> None:
+        self._scores: deque[float] = deque(maxlen=500)
+
+    def match(
+        self, detections: np.ndarray, tracks: list[Track], windows: Windows, clock: Clock
+    ) -> list[Sighting]:
+        """Correct the tracks that were detected and mark them seen. Returns the detections left over."""
+        if not len(detections):
+            return []
+        left, top, width, height, scores = detections.T
+        self._scores.extend(scores.tolist())
+        ranked = sorted(self._scores)
+        strong, sure = scores >= ranked[len(ranked) // 4], scores >= ranked[len(ranked) // 2]
+        places = np.column_stack([left + width / 2, top + height / 2, height])
+        noise = (_NOISE * height[:, None]) ** 2 * np.where(strong, 1, 3)[:, None]
+        # Boxes swell with each stride and with bags, so their shape is drawn a little towards the usual.
+        aspects = width / height * np.clip(np.sqrt(USUAL_ASPECT * height / width), 0.85, 1.15)
+
+        free, matched = np.ones(len(detections), bool), []
+        for person, box in _assign(tracks, places, noise, windows):
+            track = tracks[person]
+            axes = track.x, track.y, track.height
+            for axis, value, variance in zip(axes, places[box].tolist(), noise[box].tolist(), strict=True):
+                axis.observe(value, variance)
+            rate = clock.tick * max(1.5, 1 / (clock.now - track.born + clock.tick)) * (1 - track.cover)
+            track.aspect += min(rate, 1.0) * (float(aspects[box]) - track.aspect)
+            track.mark_seen(clock.now)
+            free[box] = False
+            matched.append(track.box)
+
+        # Detectors often put a second, weaker box on someone whom they have found already.
+        inside = overlaps(detections[:, :4], np.array(matched)).max(axis=1, initial=0)
+        weights = np.where(strong, 1.0, 0.35)
+        weights[(sure & (inside < 0.2)) | (strong & (clock.frames == 1))] = math.inf
+        rows = np.column_stack([places, aspects * height, weights])
+        return [Sighting(*row) for row in rows[free & (strong | (inside < 0.5))].tolist()]
+
+
+def _assign(
+    tracks: list[Track], places: np.ndarray, noise: np.ndarray, windows: Windows
+) -> list[tuple[int, int]]:
+    """Pairs of a track and a detection, with the least total cost."""
+    if not tracks:
+        return []
+    variances = np.array([(t.x.variance, t.y.variance, t.height.variance) for t in tracks])[:, None] + noise
+    offsets = np.array([track.place for track in tracks])[:, None] - places
+    distances = 5 * np.log1p(offsets**2 / (4 * variances)).sum(axis=2)  # Student's t, for clipped boxes
+    people, boxes = np.nonzero(distances < _GATE)
+    if not len(people):
+        return []
+    typical = np.array([track.appearance.typical for track in tracks])
+    likeness = np.minimum((windows.compare(people, places[boxes]) - typical[people]) @ BLOB_WEIGHTS, 0)
+    # A track that could be anywhere pays for it, or it would take boxes from those that are sure.
+    vagueness = np.log(variances[people, boxes] / (0.05 * places[boxes, 2:]) ** 2).sum(axis=1)
+    distance = distances[people, boxes]
+    plausible = (likeness > _WORST_LIKENESS) | (distance < 4)
+    costs = np.full(distances.shape, _WORST_COST)
+    costs[people, boxes] = np.where(
+        plausible, np.minimum(distance + vagueness - 3 * likeness, _WORST_COST), _WORST_COST
+    )
+    return [(p, b) for p, b in zip(*linear_sum_assignment(costs), strict=True) if costs[p, b] < _WORST_COST]

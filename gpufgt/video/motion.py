@@ -1,0 +1,108 @@
+"""What is known about where people will be: their motion, the scene's pace, and its perspective."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+WALKING_SPEED = 0.8
+"""Body heights a second: 1.4 m/s for someone 1.75 m tall."""
+
+
+class Estimate:
+    """A Kalman filter for one coordinate and its rate of change a frame."""
+
+    __slots__ = ("covariance", "rate", "rate_variance", "value", "variance")
+
+    def __init__(self, value: float, spread: float, rate: float, rate_spread: float) -> None:
+        self.value, self.variance = value, spread**2
+        self.rate, self.rate_variance = rate, rate_spread**2
+        self.covariance = 0.0
+
+    def predict(self, jitter: float, acceleration: float, friction: float) -> None:
+        """Advance a frame, with noise of these spreads in the value and the rate, which slows by `friction`."""
+        keep = 1 - friction
+        self.value += self.rate
+        self.variance += 2 * self.covariance + self.rate_variance + jitter**2 + acceleration**2 / 3
+        self.covariance = keep * (self.covariance + self.rate_variance + acceleration**2 / 2)
+        self.rate_variance = keep**2 * (self.rate_variance + acceleration**2)
+        self.rate *= keep
+
+    def settle(self, value: float, variance: float) -> None:
+        """Adopt a posterior for the value, and correct the rate to match."""
+        variance = min(variance, self.variance)
+        gain = self.covariance / self.variance
+        self.rate += gain * (value - self.value)
+        self.rate_variance -= gain**2 * (self.variance - variance)
+        self.value, self.variance, self.covariance = value, variance, gain * variance
+
+    def observe(self, value: float, noise: float) -> None:
+        """Take in a measurement whose variance is `noise`. Outliers count for less, as under Student's t."""
+        noise *= 1 + (value - self.value) ** 2 / (3 * (noise + self.variance))
+        gain = self.variance / (self.variance + noise)
+        self.settle(self.value + gain * (value - self.value), gain * noise)
+
+
+class Clock:
+    """Time in seconds, judged from how fast people walk, so that no frame rate need be given or believed."""
+
+    def __init__(self) -> None:
+        self.frames = 0
+        self.now = 0.0
+        self.tick = 1 / 15
+        """The seconds between two frames."""
+        self._walked = 0.3
+
+    def advance(self) -> None:
+        """Start the next frame."""
+        self.frames += 1
+        self.now += self.tick
+
+    def note_step(self, step: float) -> None:
+        """Learn from someone who moved `step` body heights in a frame.
+
+        The mean is over the last 30 heights walked and not over time, so those who stand do not slow it.
+        """
+        if step > 0.25 * WALKING_SPEED * self.tick:
+            self._walked = min(self._walked + step, 30.0)
+            tick = self.tick + (step / WALKING_SPEED - self.tick) * step / self._walked
+            self.tick = min(max(tick, 1 / 60), 1 / 4)
+
+
+class Perspective:
+    """How tall people look at each row of the frame. On level ground that is linear in the row of the feet."""
+
+    def __init__(self) -> None:
+        self._seen: deque[tuple[float, float]] = deque(maxlen=300)
+        self._unfitted = 0
+        self._fit: tuple[float, float, float, float, float] | None = None
+
+    def note_person(self, feet: float, height: float) -> None:
+        """Learn from someone who is in full view."""
+        self._seen.append((feet, height))
+        self._unfitted += 1
+        if self._unfitted >= max(20, len(self._seen) // 4):
+            self._refit()
+
+    def expect(self, feet: float) -> tuple[float, float] | None:
+        """The height of someone whose feet are at this row, and its relative spread; None if unknown."""
+        if self._fit is None:
+            return None
+        usual_feet, usual_height, slope, scatter, row_spread = self._fit
+        height = usual_height + slope * (feet - usual_feet)
+        doubt = math.hypot(max(scatter, 0.05), 0.02 * (feet - usual_feet) / row_spread)
+        return (height, doubt) if height > 4 else None
+
+    def _refit(self) -> None:
+        feet, heights = np.array(self._seen).T
+        weights = np.ones(len(feet))
+        for _ in range(4):  # reweighted least squares, which sets aside children and mistakes
+            weights /= weights.sum()
+            usual_feet, usual_height = float(weights @ feet), float(weights @ heights)
+            rows = feet - usual_feet
+            variance = weights @ rows**2 + (0.05 * usual_height) ** 2
+            slope = max(float(weights @ (rows * heights) / variance), 0.0)
+            errors = heights / np.maximum(usual_height + slope * rows, 1) - 1
+            scatter = 1.5 * float(np.median(np.abs(errors))) + 0.01
+            weights = (1 + (errors / (2 * scatter)) ** 2) ** -2
+        self._fit, self._unfitted = (usual_feet, usual_height, slope, scatter, math.sqrt(variance)), 0

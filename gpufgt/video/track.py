@@ -1,0 +1,109 @@
+"""One person, followed from frame to frame."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufgt import _people_layout as layout
+from gpufgt.video.appearance import Appearance
+from gpufgt.video.motion import WALKING_SPEED, Estimate, Perspective
+
+USUAL_ASPECT = 0.36
+"""The width of a walking person's box, in body heights."""
+
+
+class Sighting(NamedTuple):
+    """A box that may hold a person. Its centre and size are in pixels."""
+
+    x: float
+    y: float
+    height: float
+    width: float
+    weight: float = 1.0
+    """How much it counts towards believing in someone new."""
+
+
+class Track:
+    """Where a person is, how they look, and how well they have been seen. Times are in seconds."""
+
+    appearance: Appearance
+
+    def __init__(
+        self, sighting: Sighting, velocity: tuple[float, float] | None, now: float, tick: float
+    ) -> None:
+        height = sighting.height
+        step = WALKING_SPEED * tick * height * (1 if velocity is None else 0.6)
+        across, down = velocity or (0.0, 0.0)
+        self.x = Estimate(sighting.x, 0.06 * height, across, step)
+        self.y = Estimate(sighting.y, 0.05 * height, down / 2, 0.3 * step)
+        self.height = Estimate(height, 0.08 * height, 0.0, 0.04 * step)
+        self.aspect = sighting.width / height
+        self.identity = 0
+        self.born = self.seen = self.sampled = now
+        self.last_seen_at = sighting.x, sighting.y, height
+        self.support, self.cover, self.lead, self.visibility = 1.0, 0.0, 0.0, 1.0
+        self.doubled = 0.0
+        """For how long this has looked like a second track on someone else's body."""
+
+    @property
+    def place(self) -> tuple[float, float, float]:
+        """The centre and the height."""
+        return self.x.value, self.y.value, self.height.value
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """`(left, top, width, height)`. The blobs stop just short of hair and toes, and the box does not."""
+        x, y, height = self.place
+        return x - self.aspect * height / 2, y - 0.52 * height, self.aspect * height, 1.04 * height
+
+    @property
+    def nearness(self) -> float:
+        """Larger for people nearer the camera: the row of the feet, moved by who shows where they overlap."""
+        return self.y.value + self.height.value * (0.5 + 0.2 * self.lead)
+
+    def share_inside(self, size: tuple[int, int]) -> float:
+        """How much of the box lies in a frame of this (height, width)."""
+        return share_inside(self.box, size)
+
+    def predict(self, tick: float, perspective: Perspective) -> None:
+        """Advance a frame. Noise scales with the person's height, and people move more across than down."""
+        height = self.height.value
+        jitter, acceleration = 0.05 * height * tick**0.5, 0.5 * height * tick**1.5
+        self.x.predict(jitter, acceleration, 0.15 * tick)
+        self.y.predict(0.5 * jitter, 0.35 * acceleration, 0.5 * tick)
+        self.height.predict(jitter * (0.8 if self.appearance.looks > 3 else 2.4), 0.1 * acceleration, tick)
+        if expected := perspective.expect(self.y.value + height / 2):
+            self.height.observe(expected[0], (expected[0] * expected[1]) ** 2 / (2 * tick))
+        self.height.value = max(self.height.value, 4.0)
+
+    def settle(self, place: list[float]) -> None:
+        """Adopt what the search found."""
+        grain = (self.height.value / layout.BODY) ** 2 / 12  # the search moves in whole cells
+        for axis, estimate in enumerate((self.x, self.y, self.height)):
+            estimate.settle(place[axis], place[layout.VARIANCES + axis] + grain)
+        self.support, self.cover = place[layout.SUPPORT], place[layout.COVER]
+        self.lead += (place[layout.LEAD] - self.lead) / 2
+
+    def mark_seen(self, now: float) -> None:
+        """Record that the person is in view."""
+        self.seen, self.last_seen_at = now, self.place
+
+    def step(self) -> float:
+        """The speed, in body heights a frame."""
+        return math.hypot(self.x.rate, self.y.rate) / self.height.value
+
+
+def share_inside(box: tuple[float, ...], size: tuple[int, int]) -> float:
+    """How much of a (left, top, width, height) box lies in a frame of this (height, width)."""
+    left, top, width, height = box
+    across, down = min(left + width, size[1]) - max(left, 0), min(top + height, size[0]) - max(top, 0)
+    return across / width * down / height if across > 0 and down > 0 else 0.0
+
+
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The share of each (left, top, width, height) box that lies in each of `others`."""
+    a, b = boxes.reshape(-1, 1, 4), others.reshape(1, -1, 4)
+    sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    shares = np.maximum(sides, 0) / a[..., 2:]
+    return shares[..., 0] * shares[..., 1]
