@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, inline
-from gpufgt._cpu.simd import fma, item, load, put, splat, store
+from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
 from gpufgt._plan.series import Series
 
 _RUN_VECTORS = 16
@@ -21,13 +21,6 @@ def basis_buffer(series: Series) -> np.ndarray:
     """Room for one run: three coordinates, its weights or sums, then the polynomials of x, y and z by order."""
     rows, dtype = 4 + sum(series.orders) + 1, series.lattice.dtype
     return aligned(rows * _RUN_BYTES // dtype.itemsize, dtype)
-
-
-def aligned(count: int, dtype: np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    spare = np.zeros(count + 64 // dtype.itemsize, dtype)
-    skip = -spare.__array_interface__["data"][0] % 64 // dtype.itemsize
-    return spare[skip : skip + count]
 
 
 @inline

@@ -126,7 +126,7 @@ def _run(
     )
 
     def sum_chunk(start: int, stop: int) -> None:
-        buffer = np.empty((rows + 4) * _PITCH + len(bandwidth) * (_GROUP + 4), dtype)
+        buffer = simd.aligned((rows + 4) * _PITCH + len(bandwidth) * (_GROUP + 4), dtype, zeroed=False)
         sums = np.empty(2 * len(output.factors) * (_GROUP + 4))
         _sum_buckets(
             packed, source_starts, *settings, start, stop, buffer, sums, np.empty(2 * _GROUP, np.int64)

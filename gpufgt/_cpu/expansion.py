@@ -10,6 +10,7 @@ from gpufgt._cpu import boxes, translate
 from gpufgt._cpu.costs import COSTS
 from gpufgt._cpu.jit import frozen
 from gpufgt._cpu.partition import BoxSorter
+from gpufgt._cpu.simd import aligned
 from gpufgt._cpu.threads import run_chunks, run_jobs
 from gpufgt._cpu.translate import Sweeps
 from gpufgt._plan.layout import Buckets, Grid, Neighbourhood, Output, Tiles, Weights, Window
@@ -71,7 +72,7 @@ class _Worker:
 
 def zero_patches(count: int, columns: int, grid: Grid) -> np.ndarray:
     shape = (count, columns, *grid.lattice.patch_shape)
-    return boxes.aligned(prod(shape), grid.lattice.dtype).reshape(shape)
+    return aligned(prod(shape), grid.lattice.dtype).reshape(shape)
 
 
 def _cuts(total: int, most: int) -> list[int]:

@@ -5,6 +5,7 @@ vector instructions. Vectors support `+`, `-` and `*` with each other and with s
 offsets into C-contiguous arrays of any shape, and `NUMBA_BOUNDSCHECK=1` checks them too.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -334,3 +335,10 @@ def exp2(typing: Any, value: Any) -> Any:
 def rough_exp2(typing: Any, value: Any) -> Any:
     """A cheaper `exp2`, with a relative error under 8e-6 in float32 and 6e-9 in float64."""
     return _power_of_two(value, 4 if value.count == 8 else 6, (value,))
+
+
+def aligned(count: int, dtype: np.dtype, *, zeroed: bool = True) -> np.ndarray:
+    """An array that starts on a cache line. Vectors that straddle two lines take twice as long to store."""
+    spare = (np.zeros if zeroed else np.empty)(count + 64 // dtype.itemsize, dtype)
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % 64 // dtype.itemsize
+    return spare[skip : skip + count]

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from gpufgt._cpu import simd, translate
-from gpufgt._cpu.boxes import aligned
 from gpufgt._cpu.expansion import patches_by_piece, zero_patches
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.simd import fma, item, load, put, splat, store
+from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
 from gpufgt._cpu.threads import run_chunks
 from gpufgt._plan.layout import Grid, Neighbourhood, Output, Tiles, Weights
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufgt._cpu import simd
-from gpufgt._cpu.boxes import aligned
 from gpufgt._cpu.jit import bare
-from gpufgt._cpu.simd import fma, item, load, splat, store
+from gpufgt._cpu.simd import aligned, fma, item, load, splat, store
 from gpufgt._plan.lattice import Lattice
 from gpufgt._plan.layout import Neighbourhood, neighbour_offsets
 from gpufgt._plan.series import Series
