@@ -9,7 +9,9 @@ from gpufgt._checks import check_bandwidth, check_eps, check_points, check_weigh
 from gpufgt._devices import Device, choose_device
 from gpufgt._plan.lattice import AXES
 from gpufgt.transform.explanation import METHODS, Explanation
+from gpufgt.transform.logarithm import LogSum, check_rtol
 from gpufgt.transform.plain import PlainSum
+from gpufgt.transform.scales import ScaledSum, check_scales
 
 MAX_POINTS = 2**31 - 2**10
 _CPU_SECONDS_PER_POINT, _CPU_SECONDS_PER_PAIR = 1e-8, 3e-10
@@ -22,6 +24,8 @@ def gauss_transform(
     *,
     bandwidth: Any,
     eps: float = 1e-6,
+    source_scales: Any = None,
+    target_scales: Any = None,
     method: str = "auto",
     device: str = "auto",
 ) -> Any:
@@ -42,6 +46,9 @@ def gauss_transform(
         The Gaussians' standard deviation.
     eps : float
         From 1e-12 (1e-6 for float32 results) to 0.1.
+    source_scales, target_scales : (n,) and (m,), optional
+        Positive factors on the bandwidth, point by point. P at a target is then that of the transform with
+        its scale. The time stays linear with one of the two; with both it follows the number of close pairs.
     method : str
         "auto" chooses by cost. "direct" sums every pair. "near", "hermite", "taylor" and "hermite-taylor" force
         one route; the last three need d <= 3.
@@ -57,7 +64,10 @@ def gauss_transform(
     >>> gauss_transform([0.0, 1.0], [0.0], bandwidth=1.0).round(4)
     array([1.6065])
     """
-    return _SingleUse(sources, weights, bandwidth=bandwidth, eps=eps, method=method, device=device)(targets)
+    field = _SingleUse(
+        sources, weights, bandwidth=bandwidth, eps=eps, source_scales=source_scales, method=method, device=device
+    )
+    return field(targets, target_scales=target_scales)
 
 
 class GaussTransform:
@@ -75,10 +85,11 @@ class GaussTransform:
         *,
         bandwidth: Any,
         eps: float = 1e-6,
+        source_scales: Any = None,
         method: str = "auto",
         device: str = "auto",
     ) -> None:
-        with choose_device(device, sources, weights).scope(sources, weights):
+        with choose_device(device, sources, weights, source_scales).scope(sources, weights, source_scales):
             self._points = _within_limit(check_points(sources, "sources", finite=False), "sources")
             count, dims = self._points.shape
             given = None if weights is None else check_weights(weights, count, finite=False)
@@ -94,7 +105,8 @@ class GaussTransform:
                 require_finite(self._points, "sources")
                 require_finite(self._weights, "weights")
                 self._points, self._weights = self._points.copy(), self._weights.copy()
-        self._bandwidth, self._eps = check_bandwidth(bandwidth, dims), check_eps(eps)
+            self._bandwidth, self._eps = check_bandwidth(bandwidth, dims), check_eps(eps)
+            self._scales = check_scales(source_scales, count, self._bandwidth, "source_scales")
         if not isinstance(method, str) or method not in METHODS:
             raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
         if dims > AXES and method not in ("auto", "direct", "near"):
@@ -103,51 +115,109 @@ class GaussTransform:
             )
         self._method, self._device = method, device
         self._sums: dict[Device, PlainSum] = {}
+        self._scaled_sums: dict[Device, ScaledSum] = {}
+        self._log_sums: dict[Device, list[LogSum]] = {}
 
-    def __call__(self, targets: Any) -> Any:
+    def __call__(self, targets: Any, *, target_scales: Any = None) -> Any:
         """The values at `targets`: (m,) or (m, k), within `eps * P`."""
-        return self._evaluate(targets, gradient=False)
+        return self._evaluate(targets, target_scales, gradient=False)
 
-    def gradient(self, targets: Any) -> Any:
-        """The gradients at `targets`: (m, d) or (m, k, d), within `eps * P / bandwidth` on each axis."""
-        return self._evaluate(targets, gradient=True)
+    def gradient(self, targets: Any, *, target_scales: Any = None) -> Any:
+        """The gradients at `targets`: (m, d) or (m, k, d), within `eps * P / bandwidth` on each axis.
 
-    def explain(self, targets: Any) -> Explanation:
-        """How the values at `targets` are computed: routes, box side, order and error bound."""
-        device = self._choose_device(targets)
-        with device.scope(targets):
+        With scales, that is the narrowest scaled bandwidth that the target meets.
+        """
+        return self._evaluate(targets, target_scales, gradient=True)
+
+    def log(self, targets: Any, rtol: float = 1e-6, *, target_scales: Any = None) -> Any:
+        """The natural log of the values, as float64 (m,) or (m, k), for weights that are not negative.
+
+        Each is within `rtol`, plus its own rounding, however far out in the tail; `eps` plays no part.
+        `rtol=0` gives the exact sum. The log is -inf only where no weight is positive.
+
+        >>> GaussTransform([0.0, 1.0], bandwidth=1.0).log([101.0])
+        array([-5000.])
+        """
+        rtol = check_rtol(rtol) * (self._method != "direct")
+        device = self._choose_device(targets, target_scales)
+        with device.scope(targets, target_scales):
             points = self._check_targets(targets)
             require_finite(points, "targets")
-            return self._sum_on(device).explain(points)
+            scales = self._check_target_scales(target_scales, points, device)
+            columns = [sums.evaluate(points, rtol, target_scales=scales) for sums in self._log_sums_on(device)]
+            if not self._has_columns:
+                return like(columns[0], targets)
+            return like(device.xp.stack(columns, axis=1) if columns else device.xp.empty((len(points), 0)), targets)
+
+    def explain(self, targets: Any, *, target_scales: Any = None) -> Explanation:
+        """How the values at `targets` are computed: routes, box side, order and error bound."""
+        device = self._choose_device(targets, target_scales)
+        with device.scope(targets, target_scales):
+            points = self._check_targets(targets)
+            require_finite(points, "targets")
+            if self._scales is None and target_scales is None:
+                return self._sum_on(device).explain(points)
+            scales = self._check_target_scales(target_scales, points, device)
+            return self._scaled_sum_on(device).explain(points, self._eps, scales)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_sums": {}}
+        return self.__dict__ | {"_sums": {}, "_scaled_sums": {}, "_log_sums": {}}
 
-    def _evaluate(self, targets: Any, gradient: bool) -> Any:
-        device = self._choose_device(targets)
-        with device.scope(targets):
+    def _evaluate(self, targets: Any, target_scales: Any, gradient: bool) -> Any:
+        device = self._choose_device(targets, target_scales)
+        with device.scope(targets, target_scales):
             points = self._check_targets(targets)
             dtype = np.result_type(points.dtype, self._points.dtype, self._weights.dtype)
             check_eps(self._eps, dtype)
-            result = self._sum_on(device).evaluate(points, dtype, gradient)
+            if self._scales is None and target_scales is None:
+                result = self._sum_on(device).evaluate(points, dtype, gradient)
+            else:
+                require_finite(points, "targets")
+                scales = self._check_target_scales(target_scales, points, device)
+                result = self._scaled_sum_on(device).evaluate(points, self._eps, dtype, gradient, scales)
             result = result if self._has_columns else result[:, 0]
             return like(result[..., 1:].copy() if gradient else result, targets)
 
     def _check_targets(self, targets: Any) -> Array:
         return _within_limit(check_points(targets, "targets", len(self._bandwidth), finite=False), "targets")
 
-    def _choose_device(self, targets: Any) -> Device:
+    def _check_target_scales(self, target_scales: Any, points: Array, device: Device) -> Array:
+        scales = check_scales(target_scales, len(points), self._bandwidth, "target_scales")
+        return None if scales is None else device.asarray(scales)
+
+    def _choose_device(self, targets: Any, target_scales: Any) -> Device:
         count = len(targets) if getattr(targets, "ndim", 0) or isinstance(targets, list | tuple) else 0
         seconds = _CPU_SECONDS_PER_PAIR * len(self._points) * count
         if len(self._bandwidth) <= AXES and self._method != "direct":
             seconds = min(seconds, _CPU_SECONDS_PER_POINT * (len(self._points) + count))
-        return choose_device(self._device, self._points, self._weights, targets, cpu_seconds=seconds)
+        return choose_device(self._device, self._points, self._weights, self._scales, targets, target_scales, cpu_seconds=seconds)
 
     def _sum_on(self, device: Device) -> PlainSum:
         if device not in self._sums:
             settings = (self._bandwidth, self._eps, self._method, device)
             self._sums[device] = PlainSum(self._points, self._weights, *settings, reused=self._reused)
         return self._sums[device]
+
+    def _scaled_sum_on(self, device: Device) -> ScaledSum:
+        if device not in self._scaled_sums:
+            require_finite(self._points, "sources")
+            require_finite(self._weights, "weights")
+            settings = (self._bandwidth, self._method, device, self._scales)
+            self._scaled_sums[device] = ScaledSum(self._points, self._every_weight(device), *settings)
+        return self._scaled_sums[device]
+
+    def _log_sums_on(self, device: Device) -> list[LogSum]:
+        if device not in self._log_sums:
+            if (negative := (self._weights < 0).any(axis=1)).any():
+                row = int(negative.argmax())
+                raise ValueError(f"weights must not be negative for log, but row {row} is {self._weights[row]}")
+            points, weights = device.asarray(self._points, np.float64), self._every_weight(device)
+            settings = (self._bandwidth, device, self._scales)
+            self._log_sums[device] = [LogSum(points, weights[:, k], *settings) for k in range(weights.shape[1])]
+        return self._log_sums[device]
+
+    def _every_weight(self, device: Device) -> Array:
+        return device.xp.broadcast_to(device.asarray(self._weights), (len(self._points), self._weights.shape[1]))
 
 
 class _SingleUse(GaussTransform):

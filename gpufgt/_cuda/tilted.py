@@ -1,0 +1,41 @@
+"""Tilted interpolation on the GPU: kernels/tilted.cu."""
+
+import cupy
+import numpy as np
+
+from gpufgt._arrays import Array
+from gpufgt._cuda.runtime import kernel, launch
+from gpufgt._cuda.tree import WARP, launch_warps, node_arguments
+from gpufgt._tree_layout import LEAF, Cells, Interpolation, Layout, LogMasses
+
+
+def sample(
+    layout: Layout, masses: LogMasses, unit: Array, cells: Cells, rule: Interpolation
+) -> tuple[Array, Array]:
+    """Which cells meet the error budget, and their (cells, columns, order^d) values at the nodes."""
+    (count, dimensions), order = cells.centres.shape, len(rule.nodes)
+    accepted, values = cupy.empty(count, np.bool_), cupy.empty((count, rule.columns, order**dimensions))
+    tree = *layout[:3], *node_arguments(layout), *masses, unit
+    settings = rule.nodes, rule.columns, rule.slack, rule.rounding, rule.budget
+    function = kernel("tilted", "tilted_sample", dimensions, order)
+    launch(function, count * rule.columns, WARP, *tree, *cells[1:4], *settings, accepted, values)
+    return accepted, values
+
+
+def interpolate(
+    leaves: Array,
+    order: Array,
+    unit: Array,
+    cells: Cells,
+    rule: Interpolation,
+    accepted: Array,
+    values: Array,
+    out: Array,
+) -> None:
+    """Write log2 of the sum, and the mean offset, to the rows of `out` that lie in accepted cells."""
+    count, dimensions = cells.centres.shape
+    places = leaves, order, len(order), unit, *cells[:4], count, cells.leaves * LEAF
+    function = kernel("tilted", "tilted_interpolate", dimensions, len(rule.nodes))
+    launch_warps(
+        function, count * cells.leaves, *places, rule.nodes, rule.scaling, rule.columns, accepted, values, out
+    )

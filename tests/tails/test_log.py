@@ -1,0 +1,187 @@
+"""`GaussTransform.log` and the variants that the estimators use."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpufgt import GaussTransform
+from gpufgt._arrays import to_host
+from gpufgt._devices import choose_device
+from gpufgt.transform.logarithm import LogSum
+from tests.tails.reference import KINDS, assert_logs, cloud, exact_logs
+
+
+@pytest.fixture
+def walked(monkeypatch):
+    """How many targets each call left to the tree."""
+    counts, walk = [], LogSum._walk
+    monkeypatch.setattr(
+        LogSum, "_walk", lambda self, rest, *more: counts.append(len(rest)) or walk(self, rest, *more)
+    )
+    return counts
+
+
+def scene(kind, dims, count):
+    """Targets on the sources, but for the first 120, which go further and further out."""
+    rng = np.random.default_rng(dims)
+    points = cloud(kind, rng, count, dims)
+    targets = points.copy()
+    targets[:120] += rng.standard_normal((120, dims)) * np.geomspace(0.1, 100, 120)[:, None]
+    return points, targets, rng.uniform(0.5, 2, count), rng.uniform(0.2, 0.4, dims)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dims", "rtol"),
+    [
+        ("outliers", 1, 1e-8),
+        ("square", 2, 1e-6),
+        ("offset", 2, 1e-2),
+        ("duplicates", 2, 1e-6),
+        ("square", 3, 1e-2),
+    ],
+)
+def test_the_fast_pass_takes_the_core_and_the_tree_the_tails(device, walked, kind, dims, rtol):
+    points, targets, weights, bandwidth = scene(kind, dims, 1600)
+    got = GaussTransform(points, weights, bandwidth=bandwidth, device=device).log(targets, rtol)
+    assert_logs(got[:300], exact_logs(points, targets[:300], weights, bandwidth), rtol)
+    assert 20 < sum(walked) <= 120
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_large_inputs(kind, dims):
+    points, targets, weights, bandwidth = scene(kind, dims, 30_000)
+    targets[15_000:] += np.random.default_rng(0).uniform(0, 6, (15_000, dims))
+    rows = np.r_[:120:4, 120:30_000:600]
+    got = GaussTransform(points, 1e-290 * weights, bandwidth=bandwidth).log(targets)
+    assert_logs(got[rows], exact_logs(points, targets[rows], 1e-290 * weights, bandwidth), 1e-6)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_gradient_and_leave_one_out(walked, dims, scaled):
+    points, targets, weights, bandwidth = scene("normal", dims, 4000)
+    points[0], weights[1] = 50, 1e4
+    scales, rows = np.linspace(1, 3, 4000) if scaled else None, np.arange(200)
+    sums = LogSum(points, weights, bandwidth, choose_device("cpu"), scales)
+    wanted = exact_logs(points, targets[rows], weights, bandwidth, scales)
+    assert_logs(sums.evaluate(targets, 1e-4, gradient=True)[rows], wanted, 1e-4, bandwidth)
+    wanted = exact_logs(points, points[rows], weights, bandwidth, scales, exclude=rows)
+    assert_logs(sums.leave_one_out(1e-4)[rows], wanted, 1e-4)
+    wanted = exact_logs(points, targets[rows], weights, bandwidth, scales, exclude=rows)
+    assert_logs(
+        sums.evaluate(targets, 1e-4, gradient=True, exclude=np.arange(4000))[rows], wanted, 1e-4, bandwidth
+    )
+    assert max(walked) < 2000
+
+
+def test_leave_one_out_with_a_gradient_on_each_device(device, to_device):
+    points, _, weights, bandwidth = scene("outliers", 2, 1100)
+    sums, rows = (
+        LogSum(to_device(points), to_device(weights), bandwidth, choose_device(device)),
+        np.arange(1100),
+    )
+    got = to_host(sums.evaluate(points, gradient=True, exclude=to_device(rows)))
+    assert_logs(got, exact_logs(points, points, weights, bandwidth, exclude=rows), 1e-6, bandwidth)
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_known_values(padding):
+    def log(points, weights, at, **options):
+        """With `padding` more sources and targets, a million bandwidths away."""
+        far = 1e6 + np.random.default_rng(0).standard_normal(padding)
+        if "source_scales" in options:
+            options["source_scales"] = np.r_[options["source_scales"], np.ones(padding)]
+        field = GaussTransform(np.r_[points, far], np.r_[weights, np.ones(padding)], bandwidth=1.0, **options)
+        return field.log(np.r_[at, far])[0] - 0.5 * np.log(2 * np.pi)
+
+    scales, allowed = np.array([0.1, 0.1, 2]), 1e-6 if padding else 1e-10
+    assert log([0, 1], [0.5, 0.5], 70) == pytest.approx(-2382.1120857138, abs=allowed)
+    assert log([0, 1, 2], [1, 1e-20, 1e-20], 0) == pytest.approx(-0.9189385332, abs=allowed)
+    assert log([0, 0.1, 5], 1 / (3 * scales), 3, source_scales=scales) == pytest.approx(
+        -3.2106980024, abs=allowed
+    )
+
+
+@pytest.mark.parametrize("options", [{"rtol": 0}, {"method": "direct"}])
+def test_the_exact_sum(options):
+    points, targets, weights, bandwidth = scene("normal", 2, 3000)
+    field = GaussTransform(points, weights, bandwidth=bandwidth, method=options.get("method", "auto"))
+    got = field.log(targets, options.get("rtol", 0.1))
+    assert_logs(got[:200], exact_logs(points, targets[:200], weights, bandwidth), 0)
+
+
+@pytest.mark.parametrize("count", [3, 1100])
+def test_columns_and_empty_sums(device, count):
+    points = np.linspace(0, 1, count, dtype=np.float32)
+    weights = np.outer(np.ones(count), [1, 0]).astype(np.float32)
+    got = GaussTransform(points, weights, bandwidth=1.0, device=device).log(points)
+    assert got.dtype == np.float64
+    assert_logs(got[:, 0], exact_logs(points[:, None], points[:, None], np.ones(count), 1.0), 1e-6)
+    assert (got[:, 1] == -np.inf).all()
+    assert GaussTransform([], bandwidth=1.0, device=device).log([1.0]).tolist() == [-np.inf]
+    assert GaussTransform(points, bandwidth=1.0, device=device).log([]).shape == (0,)
+
+
+def test_device_arrays_stay_on_their_device(cuda):
+    points, targets, weights, bandwidth = scene("normal", 2, 150)
+    got = GaussTransform(cuda.asarray(points), cuda.asarray(weights), bandwidth=bandwidth).log(
+        cuda.asarray(targets)
+    )
+    assert isinstance(got, cuda.ndarray)
+    assert_logs(got, exact_logs(points, targets, weights, bandwidth), 0)
+
+
+def test_a_field_that_has_been_used_pickles():
+    points, targets, weights, bandwidth = scene("normal", 2, 2000)
+    field = GaussTransform(points, weights, bandwidth=bandwidth)
+    np.testing.assert_array_equal(field.log(targets), pickle.loads(pickle.dumps(field)).log(targets))
+
+
+@pytest.mark.parametrize(
+    ("weights", "targets", "rtol", "error", "message"),
+    [
+        ([1, -2], [0], 1e-6, ValueError, "weights must not be negative for log, but row 1"),
+        ([1, 2], [0, np.nan], 1e-6, ValueError, "targets must be finite, but row 1"),
+        ([1, 2], [0], -1e-6, ValueError, "rtol"),
+        ([1, 2], [0], np.nan, ValueError, "rtol"),
+        ([1, 2], [0], "fine", TypeError, "rtol"),
+    ],
+)
+def test_bad_input(device, weights, targets, rtol, error, message):
+    with pytest.raises(error, match=message):
+        GaussTransform([0, 1], weights, bandwidth=1.0, device=device).log(targets, rtol)
+
+
+def test_tiny_calls_compile_nothing():
+    code = (
+        "import sys, gpufgt; field = gpufgt.GaussTransform(range(100), bandwidth=1.0, source_scales=[2] * 100);"
+        "field.log(range(100)); field(range(100)); assert 'numba' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(KINDS),
+    st.integers(1, 6),
+    st.sampled_from([1, 2, 33, 200, 1500]),
+    st.sampled_from([1, 40, 1500]),
+    st.sampled_from([0, 1e-12, 1e-9, 1e-6, 1e-3, 0.5]),
+    st.sampled_from([1e-4, 0.1, 1, 1e3]),
+    st.sampled_from([np.float32, np.float64, np.int64]),
+)
+def test_any_input(kind, dims, count, target_count, rtol, bandwidth, dtype):
+    rng = np.random.default_rng(count)
+    points = np.asfortranarray(cloud(kind, rng, count, dims).astype(dtype))
+    targets = (cloud(kind, rng, target_count, dims) + rng.standard_t(2, (target_count, dims))).astype(dtype)[
+        ::-1
+    ]
+    points.flags.writeable = False
+    got = GaussTransform(points, bandwidth=bandwidth).log(targets, rtol)
+    assert_logs(got[-100:], exact_logs(points, targets[-100:], np.ones(count), bandwidth), rtol)

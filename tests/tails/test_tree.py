@@ -1,0 +1,174 @@
+"""The tree and its three walks, on every device."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.neighbors import KDTree
+
+from gpufgt._arrays import to_host
+from gpufgt._devices import CPU, choose_device
+from gpufgt.transform.tree import Tree
+from tests.tails.reference import KINDS, assert_logs, assert_within, cloud, exact_logs, exact_sums
+
+
+def build(device, points, weights, bandwidth, scales=None):
+    device = choose_device(device)
+    scales = None if scales is None else device.asarray(scales)
+    return Tree(device.asarray(points), device.asarray(weights), bandwidth, device, scales)
+
+
+def scene(kind, dims, count=700, scaled=False, seed=0):
+    rng = np.random.default_rng(seed)
+    points = cloud(kind, rng, count, dims)
+    near = points[rng.integers(count, size=24)]
+    targets = near + rng.standard_normal(near.shape) * np.repeat([0, 0.5, 3, 100], 6)[:, None]
+    weights = rng.random(count) * (rng.random(count) < 0.9)
+    weights[-1] = 1
+    scales = np.exp(rng.uniform(-1.5, 1.5, count)) if scaled else None
+    return points, targets, weights, rng.uniform(0.4, 1.6, dims), scales
+
+
+def check_balls(tree, points, targets, weights, bandwidth, scales):
+    offsets = points - targets[:, None]
+    squares = ((offsets / bandwidth) ** 2).sum(axis=2) / (1 if scales is None else scales**2)
+    for kernel, terms in (("flat", squares <= 1), ("epanechnikov", np.maximum(1 - squares, 0))):
+        terms = terms * weights
+        wanted = np.column_stack([terms.sum(axis=1), np.einsum("ij,ijd->id", terms, offsets)])
+        assert_within(tree.ball_sums(targets, kernel, shift=True), wanted, 1e-10)
+        assert_within(tree.ball_sums(targets, kernel), wanted[:, 0], 1e-10)
+
+
+def check_gauss(tree, points, targets, weights, bandwidth, scales, eps, target_scales=None):
+    values, gradients = exact_sums(points, targets, weights, bandwidth, scales, target_scales)
+    lowest_peak = abs(weights).max(axis=0) if target_scales is not None else None
+    if lowest_peak is None:
+        probes = points[:: 1 + len(points) // 50]
+        lowest_peak = exact_sums(points, probes, abs(weights), bandwidth, scales)[0].max(axis=0)
+    allowed = max(eps, 1e-13) * lowest_peak
+    narrowest = bandwidth * (1 if scales is None else scales.min())
+    narrowest = narrowest if target_scales is None else narrowest * target_scales[:, None, None]
+    assert_within(tree.gauss_sums(targets, eps, target_scales=target_scales), values, allowed)
+    both = to_host(tree.gauss_sums(targets, eps, gradient=True, target_scales=target_scales))
+    assert_within(both[:, :, 0], values, allowed)
+    assert_within(both[:, :, 1:], gradients, allowed[:, None] / narrowest)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("scaled", [False, True])
+def test_ball_sums(device, kind, scaled):
+    points, targets, weights, bandwidth, scales = scene(kind, 2, 1500, scaled)
+    check_balls(
+        build(device, points, weights, bandwidth, scales), points, targets, weights, bandwidth, scales
+    )
+
+
+@pytest.mark.parametrize(("step", "radius"), [(1.0, 5.0), (0.1, 0.5), (0.1, 0.3), (0.7, 3.5)])
+def test_points_on_the_sphere_fall_as_in_scikit_learn(device, step, radius):
+    points = np.random.default_rng(1).integers(0, 14, (900, 2)) * step
+    tree, targets = build(device, points, np.ones(900), np.full(2, radius)), points[:30]
+    closed, opened = (to_host(tree.ball_sums(targets, closed=flag)) for flag in (True, False))
+    single_leaf = KDTree(points, leaf_size=len(points))
+    np.testing.assert_array_equal(closed, single_leaf.query_radius(targets, radius, count_only=True))
+    distances = np.sqrt(((points - targets[:, None]) ** 2).sum(axis=2))
+    np.testing.assert_array_equal(opened, (distances < radius).sum(axis=1))
+    assert (closed > opened).any() or step != 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("rtol", "scaled"), [(1e-2, False), (1e-6, True), (0, False)])
+def test_log_sums(device, kind, rtol, scaled):
+    points, targets, weights, bandwidth, scales = scene(kind, 2, scaled=scaled)
+    bandwidth, target_scales = bandwidth / 4, np.geomspace(0.1, 10, len(targets)) if scaled else None
+    tree = build(device, points, weights, bandwidth, scales)
+    wanted = exact_logs(points, targets, weights, bandwidth, scales, target_scales)
+    narrowest = bandwidth * scales.min() * target_scales[:, None] if scaled else bandwidth
+    for gradient in (False, True):
+        assert_logs(
+            tree.log_sums(targets, rtol, gradient=gradient, target_scales=target_scales),
+            wanted,
+            rtol,
+            narrowest,
+        )
+
+
+@pytest.mark.parametrize("kind", ["outliers", "duplicates"])
+def test_a_source_is_left_out(device, to_device, kind):
+    points, _, weights, bandwidth, _ = scene(kind, 2)
+    weights[5], rows = 1e30, np.arange(30)
+    got = build(device, points, weights, bandwidth).log_sums(
+        points[rows], 1e-6, gradient=True, exclude=to_device(rows)
+    )
+    assert_logs(got, exact_logs(points, points[rows], weights, bandwidth, exclude=rows), 1e-6, bandwidth)
+
+
+def test_weights_across_the_whole_range_of_floats(device):
+    points, targets, _, bandwidth, _ = scene("normal", 2)
+    weights = 10.0 ** np.random.default_rng(2).uniform(-320, 308, len(points))
+    weights[:3] = 1.7e308
+    got = build(device, points, weights, bandwidth / 30).log_sums(targets, 1e-6)
+    assert_logs(got, exact_logs(points, targets, weights, bandwidth / 30), 1e-6)
+
+
+def test_an_empty_sum_has_log_minus_infinity_and_no_slope(device):
+    got = build(device, np.zeros((40, 2)), np.zeros(40), np.ones(2)).log_sums(
+        np.ones((1, 2)), 1e-6, gradient=True
+    )
+    np.testing.assert_array_equal(to_host(got), [[-np.inf, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("kind", "eps", "scaled"), [("outliers", 1e-3, False), ("offset", 1e-12, True), ("square", 0, False)]
+)
+def test_gauss_sums(device, kind, eps, scaled):
+    points, targets, _, bandwidth, scales = scene(kind, 5, 400, scaled)
+    weights = np.random.default_rng(3).standard_normal((400, 5)) * [1, 1e-9, 1e9, 1, 1]
+    tree, target_scales = build(device, points, weights, bandwidth / 2, scales), np.geomspace(2, 0.5, 12)
+    check_gauss(
+        tree, points, targets[:12], weights, bandwidth / 2, scales, eps, target_scales if scaled else None
+    )
+
+
+def test_a_crowd_just_past_the_cutoff_stays_within_eps():
+    # Sources a bandwidth apart on a sphere: P is small, and all of them are skipped at once.
+    directions = np.random.default_rng(4).standard_normal((3000, 12))
+    for radius in (4.0, 4.5, 5.0, 5.5, 6.0):
+        points = np.repeat(radius * directions / np.linalg.norm(directions, axis=1)[:, None], 32, axis=0)
+        got = build("cpu", points, np.ones(len(points)), np.ones(12)).gauss_sums(np.zeros((1, 12)), 1e-2)
+        assert abs(got[0, 0] - len(points) * np.exp(-(radius**2) / 2)) <= 1e-2 * 32
+
+
+@pytest.mark.parametrize("kind", ["square", "outliers", "offset"])
+def test_leaves_are_compact(device, kind):
+    points = cloud(kind, np.random.default_rng(5), 4100, 2) * [1, 1000]
+    tree = build(device, points, np.ones(4100), np.array([0.01, 10]))
+    assert tree.visited_share(tree.device.asarray(points), 1e-6) < 0.04
+    assert tree.visited_share(tree.device.asarray(points), 0) == 1
+
+
+def test_wide_and_narrow_sources_do_not_share_leaves(device):
+    rng = np.random.default_rng(6)
+    points, scales = rng.random((4096, 2)), np.where(rng.random(4096) < 0.1, 1000.0, 1.0)
+    tree = build(device, points, np.ones(4096), np.full(2, 0.002), scales)
+    assert tree.visited_share(tree.device.asarray(points), 1e-6) < 0.3
+
+
+def test_a_tree_too_large_for_one_thread_holds_every_point_once():
+    points = np.random.default_rng(7).random((70_001, 2))
+    tree = Tree(points, np.arange(70_001.0), np.ones(2) * 2, CPU)
+    assert tree.ball_sums(points[:1])[0] == 70_001 * 35_000
+    assert Tree(points, np.ones(70_001), np.full(2, 1e-3), CPU).visited_share(points, 1e-6) < 0.004
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sampled_from(KINDS), st.integers(1, 9), st.integers(1, 600), st.booleans(), st.integers(0, 99))
+def test_any_shape(kind, dims, count, scaled, seed):
+    points, targets, weights, bandwidth, scales = scene(kind, dims, count, scaled, seed)
+    tree = Tree(np.asfortranarray(points), weights, bandwidth, CPU, scales)
+    check_balls(tree, points, targets, weights, bandwidth, scales)
+    check_gauss(tree, points, targets, weights[:, None], bandwidth, scales, 1e-5)
+    wanted, narrowest = (
+        exact_logs(points, targets, weights, bandwidth, scales),
+        bandwidth / (5 if scaled else 1),
+    )
+    assert_logs(tree.log_sums(targets, 1e-4, gradient=True), wanted, 1e-4, narrowest)
