@@ -9,6 +9,7 @@ SLOTS = 16  # samples for each pixel
 PROBE_ROWS, PROBE_COLUMNS = 16, 32  # the pixels at which the light is measured
 CERTAIN = 255  # the evidence of a pixel that is surely foreground
 FOREGROUND, CALM = 1, 2  # `verdicts`, besides 0; calm background has little foreground around it
+ODDS = 7.0  # evidence is 0 from these odds of background on, and CERTAIN from the same odds of foreground
 LEAST_SUPPORT = 4  # frames that even the first frame's samples are credited with
 NEVER = 1e6  # a doubt so large that only patience ends it
 BANDWIDTH_UNIT = 0.25  # 8-bit levels
@@ -47,15 +48,18 @@ class Rules(NamedTuple):
     """The lightness bandwidth is at least this share of the lightness."""
     even_odds: float = 0.067
     """The sum of kernels at which foreground is as likely as not: one sample 2.3 bandwidths away."""
+    close: float = 4.0
+    """Within this squared distance of the newest sample, in bandwidths, the other samples are not read."""
     shadow_chroma: float = 11.0
     """The squared change of chroma, in bandwidths, at which a pixel stops being a shadow."""
     shadow_depth: float = 0.45
     """The share of the light that the deepest shadow takes away."""
     still_range: float = 16.0
     """How far the lightness of a pixel that is still may wander, besides its noise."""
-    own_vote: float = 0.2
-    """A pixel's own share in its verdict. The rest is the mean of its window."""
+    own_vote: float = 0.25
+    """The weight of a pixel's own evidence in its verdict, where the mean of its window has a weight of 1."""
     calm_vote: float = 0.25
+    """Background is calm, and is learned, where the mean of its window is below this."""
     flicker_step: float = 8.0
     flicker_limit: float = 80.0
     """Pixels past this much flicker are leaves, water or screens, and learn all that they show."""

@@ -41,13 +41,19 @@ def best_separators(truth: np.ndarray) -> np.ndarray:
 
 
 def fit(pairs: Pairs) -> np.ndarray:
-    """Two logistic regressions on the smoothed cues, with each cell weighted by its scored pixels."""
+    """Two logistic regressions on the cues, with each cell weighted by its scored pixels.
+
+    Every fourth silhouette is also given in one flat colour, so that position alone still gives an answer.
+    """
+    flat = [
+        (np.full_like(photo, photo[truth == parts.TORSO].mean(axis=0)), truth) for photo, truth in pairs[::4]
+    ]
     cues, heights, counts = [], [], []
-    for photo, truth in pairs:
+    for photo, truth in pairs + flat:
         box = person_photo.bounding_box(truth > 0)
         body, labels = pool_silhouette(photo[box], truth[box] > 0), truth[box][truth[box] > 0]
         owners = body.numbers.ravel()[body.owners]
-        cues.append(body.spread(person_photo.cues(body)))
+        cues.append(person_photo.cues(body))
         heights.append(body.height)
         counts.append(np.column_stack([np.bincount(owners, labels == k) for k in (1, 2, 3)]))
     cues, heights, counts = (np.concatenate(arrays) for arrays in (cues, heights, counts))

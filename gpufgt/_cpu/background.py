@@ -12,6 +12,7 @@ from gpufgt._background_state import (
     DARK,
     FOREGROUND,
     LEAST_SUPPORT,
+    ODDS,
     PROBE_COLUMNS,
     PROBE_ROWS,
     SLOTS,
@@ -24,7 +25,6 @@ from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, sq
 from gpufgt._cpu.threads import run_chunks
 
 _PIXELS_A_JOB = 100_000
-_ODDS = 7.0  # evidence is 0 from these odds of background on, and CERTAIN from the same odds of foreground
 _GAIN_UNIT, _NOISE_UNIT = 1024, 32  # medians are taken over integers below 2 ** 13
 _NO_PROTECTION = frozen(np.zeros((0, 0), bool))
 
@@ -169,98 +169,130 @@ def _refresh_bandwidths(
         store_levels(bandwidths, (2 * y + 1) * stride + x, simd.minimum(chroma + 0.5, 255))
 
 
+@inline
+def _colour(planes: np.ndarray, x: int) -> Any:
+    red, green = load_levels(planes, x) + DARK, load_levels(planes, planes.shape[1] + x) + DARK
+    blue = load_levels(planes, 2 * planes.shape[1] + x) + DARK
+    return red, green, blue, red + green + blue
+
+
+@inline
+def _variances(bandwidths: np.ndarray, y: int, x: int, colour: Any, least: float, share: float) -> Any:
+    """The kernel's variances: of the sum of the channels, and of chroma."""
+    stride = bandwidths.shape[2]
+    along = simd.maximum(load_levels(bandwidths, 2 * y * stride + x) * (3 * BANDWIDTH_UNIT), 3 * least)
+    along = simd.maximum(along, colour[3] * share)
+    across = simd.maximum(load_levels(bandwidths, (2 * y + 1) * stride + x) * BANDWIDTH_UNIT, least)
+    return along * along, across * across
+
+
 @jit
 def _weigh_evidence(
     frame: np.ndarray, history: History, rules: Rules, newest: int, phase: int, top: int, end: int
 ) -> None:
     samples, bandwidths, light, evidence, still, anchors, _, _, _ = history
     stride = samples.shape[3]
-    planes = np.zeros((3, stride), np.uint8)
+    planes, leeway = np.zeros((3, stride), np.uint8), np.empty(stride, np.float32)
+    doubtful = np.empty(stride // LANES, np.int64)
     noise = (light[newest, 1, 0] + light[newest, 1, 1] + light[newest, 1, 2]) / (3 * 0.954)
-    least, enough = max(rules.least_bandwidth, noise), _ODDS * rules.even_odds
+    least, share = max(rules.least_bandwidth, noise), rules.lightness_share
+    enough, zero = ODDS * rules.even_odds, simd.splat(light, 0)
     for y in range(top, end):
         if y % SLOTS == phase:
             _refresh_bandwidths(samples, light, bandwidths, newest, y)
         _split_channels(frame[y], planes)
-        for x in range(0, frame.shape[1], LANES):
-            at, pixel = y * SLOTS * 3 * stride + x, y * stride + x
-            red, green = load_levels(planes, x) + DARK, load_levels(planes, stride + x) + DARK
-            blue = load_levels(planes, 2 * stride + x) + DARK
-            colour = red, green, blue, red + green + blue
-            lightness = colour[3] * (1 / 3) - DARK
-            along = simd.maximum(load_levels(bandwidths, pixel + y * stride) * BANDWIDTH_UNIT, least)
-            along = simd.maximum(along, lightness * rules.lightness_share)
-            across = simd.maximum(load_levels(bandwidths, pixel + (y + 1) * stride) * BANDWIDTH_UNIT, least)
-            per_lightness = divide(-0.5 / math.log(2) / 9, along * along)
-            per_chroma = divide(-0.5 / math.log(2), across * across)
-            per_shadow_chroma = per_chroma * (-2 * math.log(2) / rules.shadow_chroma)
 
+        # Most pixels are close to their newest sample. This pass has no branch to mispredict.
+        count, row = 0, y * SLOTS * 3 * stride
+        for x in range(0, frame.shape[1], LANES):
+            colour, sample = _colour(planes, x), _sample(samples, row + x, light, newest)
+            along, across = _variances(bandwidths, y, x, colour, least, share)
+            change, chroma = colour[3] - sample[3], _compare(colour, sample)[1]
+            spare = (rules.close * along - change * change) * across - chroma * along
+            simd.store(leeway, x, spare)
+            simd.put(doubtful, count, x)
+            count += not all_at_least(spare, 0)
+            store_levels(evidence, y * stride + x, zero)
+            store_levels(
+                still, y * stride + x, simd.where_less(spare, 0, load_levels(still, y * stride + x), 0)
+            )
+
+        for x in doubtful[:count]:
+            colour, pixel = _colour(planes, x), y * stride + x
+            along, across = _variances(bandwidths, y, x, colour, least, share)
+            per_lightness, per_chroma = divide(-0.5 / math.log(2), along), divide(-0.5 / math.log(2), across)
             # `unlit` is below 1 where the colour is a shadow or a highlight of some sample.
-            density, unlit, age = simd.splat(light, 0), simd.splat(light, 2), 0
+            per_shadow_chroma, unlit = per_chroma * (-2 * math.log(2) / rules.shadow_chroma), zero + 2
+            density, age = simd.where_less(simd.load(leeway, x), 0, zero, enough), 0
             while age < SLOTS and not all_at_least(density, enough):
                 for slot in ((newest - age) & (SLOTS - 1), (newest - age - 1) & (SLOTS - 1)):
-                    sample = _sample(samples, at, light, slot)
+                    for channel in range(3):  # the row below is likely to need the same samples
+                        simd.prefetch(samples, row + x + (3 * (SLOTS + slot) + channel) * stride)
+                    sample = _sample(samples, row + x, light, slot)
                     ratio, chroma = _compare(colour, sample)
                     change = colour[3] - sample[3]
                     density += simd.rough_exp2(change * change * per_lightness + chroma * per_chroma)
                     depth = simd.maximum(1 - ratio, 2 * ratio - 2) * (1 / rules.shadow_depth)
                     unlit = simd.minimum(unlit, simd.maximum(chroma * per_shadow_chroma, depth * depth))
                 age += 2
-            if all_at_least(density, enough):
-                store_levels(evidence, pixel, simd.splat(light, 0))
-                store_levels(still, pixel, simd.splat(light, 0))
-                continue
 
-            belief = divide(rules.even_odds - density, rules.even_odds + density) * (
-                (_ODDS + 1) / (_ODDS - 1)
-            )
+            belief = divide(rules.even_odds - density, rules.even_odds + density) * ((ODDS + 1) / (ODDS - 1))
             belief = simd.maximum(simd.minimum(belief + 1, unlit), 0)
             store_levels(evidence, pixel, belief * (CERTAIN / 2) + 0.25)
-            anchor, frames = load_levels(anchors, pixel), load_levels(still, pixel)
+            lightness, anchor = colour[3] * (1 / 3) - DARK, load_levels(anchors, pixel)
             moved = simd.maximum(lightness - anchor, anchor - lightness)
-            frames = simd.where_less(moved, rules.still_range + 3 * noise, frames, 0)
+            frames = simd.where_less(moved, rules.still_range + 3 * noise, load_levels(still, pixel), 0)
             store_levels(anchors, pixel, simd.where_less(0, frames, anchor, lightness + 0.5))
-            store_levels(
-                still, pixel, simd.where_less(density, rules.even_odds, simd.minimum(frames + 1, 65535), 0)
-            )
+            frames = simd.minimum(frames + 1, 65535)
+            store_levels(still, pixel, simd.where_less(density, rules.even_odds, frames, 0))
 
 
 @jit
 def _vote(history: History, rules: Rules, radius: int, mask: np.ndarray, top: int, end: int) -> None:
+    """Running sums down the columns, then across. Every sum fits 16 bits, so that 16 make a vector."""
     evidence, (height, width), side = history.evidence, mask.shape, 2 * radius + 1
     padded, sums = np.zeros(width + 2 * radius, np.uint16), np.empty(width, np.uint16)
     columns = padded[radius : radius + width]
     for y in range(top - radius - 1, top + radius):
-        entering = evidence[min(max(y, 0), height - 1)]
-        for x in range(width):
-            columns[x] += entering[x]
-    own = np.int32(rules.own_vote / (1 - rules.own_vote) * side * side)
-    half = np.int32(CERTAIN * (side * side + own) // 2)
-    calm, step = np.uint16(rules.calm_vote * CERTAIN * side * side), np.uint8(rules.flicker_step)
-    ceiling = np.uint8(1.5 * rules.flicker_limit)
+        _add_row(columns, evidence[min(max(y, 0), height - 1)], 1)
+    own = np.uint16(rules.own_vote * side * side)
+    half, calm = (
+        np.uint16(CERTAIN * (side * side + own) // 2),
+        np.uint16(rules.calm_vote * CERTAIN * side * side),
+    )
+    step, ceiling = np.uint8(rules.flicker_step), np.uint8(1.5 * rules.flicker_limit)
     for y in range(top, end):
-        entering, leaving = evidence[min(y + radius, height - 1)], evidence[max(y - radius - 1, 0)]
-        for x in range(width):
-            columns[x] += np.uint16(entering[x]) - np.uint16(leaving[x])
-            sums[x] = 0
+        _add_row(columns, evidence[min(y + radius, height - 1)], 1)
+        _add_row(columns, evidence[max(y - radius - 1, 0)], -1)
         for x in range(radius):
             padded[x], padded[radius + width + x] = columns[0], columns[width - 1]
-        for shift in range(side):
-            shifted = padded[shift:]
+        for x in range(width):
+            sums[x] = columns[x]
+        for shift in range(radius):
+            left, right = padded[shift:], padded[side - 1 - shift :]
             for x in range(width):
-                sums[x] += shifted[x]
-        middle, chosen, verdicts, flicker = evidence[y], mask[y], history.verdicts[y], history.flicker[y]
+                sums[x] += left[x] + right[x]
+        middle, chosen, verdicts = evidence[y], mask[y], history.verdicts[y]
+        flicker, support = history.flicker[y], history.support[y]
         for x in range(width):
-            chosen[x] = np.int32(sums[x] + own * middle[x]) > half
+            chosen[x] = np.uint16(sums[x] + own * middle[x]) > half
         for x in range(width):
-            changed = chosen[x] != np.bool_(verdicts[x] & FOREGROUND)
-            flicker[x] = (
-                min(np.uint8(flicker[x] + step), ceiling) if changed else flicker[x] - (flicker[x] > 0)
+            raised, lowered = (
+                min(np.uint8(flicker[x] + step), ceiling),
+                np.uint8(max(flicker[x], np.uint8(1)) - 1),
             )
-            verdicts[x] = FOREGROUND if chosen[x] else CALM * (sums[x] < calm)
-        support = history.support[y]
+            flicker[x] = raised if chosen[x] != (verdicts[x] == FOREGROUND) else lowered
         for x in range(width):
-            support[x] += (verdicts[x] == CALM) & (support[x] < 255)
+            verdict = np.uint8(CALM if sums[x] < calm else 0)
+            verdicts[x] = np.uint8(FOREGROUND) if chosen[x] else verdict
+        for x in range(width):
+            support[x] += np.uint8(verdicts[x] == CALM) & np.uint8(support[x] < 255)
+
+
+@inline
+def _add_row(columns: np.ndarray, row: np.ndarray, sign: int) -> None:
+    for x in range(len(columns)):
+        columns[x] += sign * row[x]
 
 
 @jit

@@ -11,7 +11,7 @@ from gpufgt._background_state import SLOTS, History, Rules
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt.color.spaces import check_pixels, require_unit_range
 
-_MOST_PIXELS = 1 << 27
+_LONGEST_SIDE = 16_384
 _MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
 _CPU_SECONDS_A_PIXEL = 1e-6  # over a few hundred frames: the first frame decides for a whole video
 
@@ -108,8 +108,8 @@ def check_frame(frame: Any, name: str = "frame") -> Array:
     if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or array.size == 0:
         raise ValueError(f"{name} must be (height, width, 3) RGB or (height, width) grey, not {array.shape}")
     height, width = array.shape[:2]
-    if height * width > _MOST_PIXELS:
-        raise ValueError(f"{name} has {height * width:,} pixels; the limit is {_MOST_PIXELS:,}")
+    if max(height, width) > _LONGEST_SIDE:
+        raise ValueError(f"{name} is {height} x {width}; the limit is {_LONGEST_SIDE} pixels a side")
     if array.shape[2:] != (3,):
         array = namespace(array).broadcast_to(array.reshape(height, width, 1), (height, width, 3))
     array = check_pixels(array, name)
@@ -123,7 +123,7 @@ def check_frame(frame: Any, name: str = "frame") -> Array:
 
 def _vote_radius(height: int, width: int) -> int:
     """People grow with the picture, and so may the window: 5 pixels across for a small one, 9 for 1080p."""
-    return min(round(math.sqrt(math.sqrt(height * width) / 80)), 7) or 1
+    return min(round(math.sqrt(math.sqrt(height * width) / 80)), 6) or 1
 
 
 def _start_history(pixels: Array, device: Device) -> History:

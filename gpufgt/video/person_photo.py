@@ -17,13 +17,15 @@ _FLOOR = 1e-3  # of a kernel's peak: a colour rarer than this in a blob is simpl
 LOWEST_HEAD, HIGHEST_BOTTOM = 0.45, 0.28
 WEIGHTS = np.array(
     [
-        [-5.97, 3.92],
-        [-4.37, 7.27],
-        [-4.75, -32.71],
-        [2.2, 0.0],
-        [0.99, 0.0],
-        [-0.69, -1.33],
-        [0.0, 0.64],
+        [-8.88, 5.29],
+        [-4.28, 7.92],
+        [-13.52, -8.78],
+        [-0.99, -1.64],
+        [11.79, -22.33],
+        [2.09, 0.0],
+        [0.87, 0.0],
+        [-0.92, -1.41],
+        [0.0, 1.13],
     ]
 )
 """From `cues` to the log-odds of head and of bottom. `benchmarks/quality/body_parts.py --fit` prints them."""
@@ -54,7 +56,7 @@ def segment_person(photo: Any, mask: Any, *, device: str | Device = "auto") -> A
     if inside.any():
         box = bounding_box(inside)
         body = pool_silhouette(pixels[box], inside[box])
-        parts = classify(body, body.spread(cues(body, device) @ WEIGHTS))
+        parts = classify(body, cues(body, device) @ WEIGHTS)
         labels[box][inside[box]] = body.to_pixels(parts, pixels[box][inside[box]])
     with device_of(photo).scope(photo):
         return like(labels, photo)
@@ -67,7 +69,9 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, slice]:
 
 
 def cues(body: Silhouette, device: str | Device = "auto") -> np.ndarray:
-    """(cells, 7): one, log height, offset, likeness to skin, and the log-density under each of the blobs."""
+    """(cells, 9): one, log height and offset; then, smoothed, the last two again, the likeness to skin, and
+    the log-density under each of the three blobs.
+    """
     points = np.column_stack([shades(body.lab), np.log(body.texture + 0.7)])
     # Cells on the silhouette's edge are partly background, so they weigh less.
     weights = np.column_stack(
@@ -78,12 +82,12 @@ def cues(body: Silhouette, device: str | Device = "auto") -> np.ndarray:
     densities = gauss_transform(
         points[sampled], points, weights[sampled], bandwidth=_BANDWIDTH, eps=1e-5, device=device
     )
-    skin = np.clip(
-        body.lab[:, 1:].min(axis=1) / 12, 0, 1
-    )  # skin and most hair are both reddish and yellowish
-    return np.column_stack(
-        [np.ones(len(points)), np.log(body.height + 0.02), body.offset, skin, np.log(densities + _FLOOR)]
-    )
+    # Skin and most hair are both reddish and yellowish, which tells only as far as the torso is not.
+    skin = np.clip(body.lab[:, 1:].min(axis=1) / 12, 0, 1)
+    skin -= skin @ weights[:, 1]
+    position = np.column_stack([np.log(body.height + 0.02), body.offset])
+    smoothed = body.spread(np.column_stack([position, skin, np.log(densities + _FLOOR)]))
+    return np.column_stack([np.ones(len(points)), position, smoothed])
 
 
 def classify(body: Silhouette, log_odds: np.ndarray) -> np.ndarray:
