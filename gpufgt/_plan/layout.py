@@ -47,6 +47,8 @@ class Window(NamedTuple):
 
     low: tuple[int, ...]
     shape: tuple[int, ...]
+    holds_all: bool = False
+    """Whether every point is known to be inside, which spares a GPU the wait for the count of those outside."""
 
     @property
     def count(self) -> int:
