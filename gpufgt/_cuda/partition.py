@@ -1,0 +1,114 @@
+"""Sort points by tile, by box and by cell. Only row numbers move, and their order within a bin is arbitrary."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from gpufgt._arrays import Array
+from gpufgt._cuda.runtime import Kernel, blocks_for, kernel, launch, multiprocessor_count
+from gpufgt._plan.layout import Buckets, Cells, Grid, Tiles, Window
+from gpufgt._plan.series import Series
+
+# These three are as in counting.cuh.
+_THREADS = 512
+_BATCH = 4 * _THREADS
+_LOCAL_BINS = 4096
+
+
+class Boxes(NamedTuple):
+    """The boxes of a window or of a list of tiles: their count, and the members of `Boxes` in boxes.cuh."""
+
+    total: int
+    lengths: np.ndarray
+    sizes: np.ndarray
+    origins: Array | None
+
+    @classmethod
+    def of_window(cls, grid: Grid, series: Series, window: Window) -> "Boxes":
+        origin = grid.origins(np.array(window.low))
+        lengths = np.concatenate([grid.step, 1 / (grid.step * series.box_steps), origin])
+        sizes = np.array([*window.shape, series.boxes[0], series.box_steps], np.int32)
+        return cls(window.count * prod(series.boxes), lengths, sizes, None)
+
+    @classmethod
+    def of_tiles(cls, grid: Grid, series: Series, tiles: Tiles) -> "Boxes":
+        one = cls.of_window(grid, series, Window((0, 0, 0), (1, 1, 1)))
+        origins = cupy.asarray(grid.origins(tiles.coords), order="C")
+        return one._replace(total=one.total * len(tiles.coords), origins=origins)
+
+
+def _sort(
+    counter: Kernel, arguments: tuple[Any, ...], count: int, bins: int, rows: Array | None, first_row: int = 0
+) -> Buckets:
+    """Sort `rows`, or `count` rows from `first_row` on, by the keys that `counter` finds from `arguments`."""
+    local = bins <= _LOCAL_BINS
+    blocks = min(blocks_for(count, _BATCH), (2 if local else 4) * multiprocessor_count())
+    keys, order = cupy.empty(count, np.int32), cupy.empty(count, np.int32)
+    counts = cupy.zeros(bins + 1, np.int32)
+    claims = cupy.empty(blocks * bins, np.int32) if local else None
+    shared = (count, bins, keys, counts, claims)
+    launch(counter, blocks, _THREADS, *arguments, *shared)
+    starts = cupy.empty(bins + 1, np.int32) if local else cupy.cumsum(counts, dtype=np.int32)
+    launch(kernel("partition", "place"), blocks, _THREADS, rows, first_row, *shared, starts, order)
+    return Buckets(order, starts)
+
+
+def in_window(points: Array, start: int, stop: int, boxes: Boxes, outside: Array | None) -> Buckets:
+    """Sort the rows from `start` to `stop` by box. Those in none are added to the list `outside`."""
+    counter = kernel("partition", "count_window", points.shape[1], points.dtype)
+    arguments = (points, start, boxes.lengths, boxes.sizes, outside)
+    return _sort(counter, arguments, stop - start, boxes.total, None, start)
+
+
+def tile_runs(tiles: Tiles) -> tuple[Array, Array, Array, int]:
+    """The tiles as kernels walk them: the order, each tile's start in it, the points before each, and their count."""
+    count = len(tiles.coords)
+    both = cupy.asarray(np.concatenate([tiles.starts, [0], np.cumsum(tiles.counts)], dtype=np.int32))
+    return tiles.order, both[:count], both[count:], count
+
+
+def in_tiles(points: Array, tiles: Tiles, boxes: Boxes) -> Buckets:
+    """Sort the rows of `tiles` by box."""
+    rows = cupy.empty(int(tiles.counts.sum()), np.int32)
+    counter = kernel("partition", "count_boxes", points.shape[1], points.dtype)
+    return _sort(counter, (points, *tile_runs(tiles), *boxes[1:], rows), len(rows), boxes.total, rows)
+
+
+def by_tile(points: Array, rows: Array | None, grid: Grid, frame: Window) -> Tiles:
+    """Sort `rows` (or all rows) into their occupied tiles. All are found by hashing, so `frame` is not needed.
+
+    Coordinates that are too far away or not finite land in tiles at `+-grid.farthest_tile`.
+    """
+    count, steps = len(points if rows is None else rows), grid.lattice.steps
+    geometry = np.concatenate([grid.step, grid.phase, 1 / (grid.step * steps), [steps, grid.farthest_tile]])
+    templates = (points.shape[1], points.dtype)
+    slots, found = cupy.full(count + count // 2 + 1, -1, np.int32), cupy.zeros(1, np.int32)
+    leaders, numbers = cupy.empty(count, np.int32), cupy.empty(count, np.int32)
+    table = (slots, len(slots), leaders, numbers, found)
+    finder = kernel("partition", "find_tiles", *templates)
+    launch(finder, blocks_for(count, 256), 256, points, rows, count, geometry, *table)
+    del slots, table
+
+    coords = cupy.empty((int(found.get()[0]), 3), np.int64)
+    counter = kernel("partition", "count_tiles", *templates)
+    order, starts = _sort(
+        counter, (points, rows, geometry, leaders, numbers, coords), count, len(coords), rows
+    )
+    listed = cupy.concatenate([coords.ravel(), starts]).get()
+    edges = listed[coords.size :]
+    return Tiles(listed[: coords.size].reshape(-1, 3), edges[:-1], edges[1:], order)
+
+
+def cell_numbers(cells: Cells) -> np.ndarray:
+    """`cells` as cells.cuh takes them."""
+    return np.array([(*row, 0, 0)[:3] for row in cells[:3]], np.float64)
+
+
+def by_cell(points: Array, rows: Array | None, cells: Cells) -> tuple[Buckets, int]:
+    """Sort `rows` (or all rows) by bucket. Also counts points beyond `FARTHEST_CELL` or not finite."""
+    count, strays = len(points if rows is None else rows), cupy.zeros(1, np.int32)
+    counter = kernel("partition", "count_cells", points.shape[1], points.dtype)
+    buckets = _sort(counter, (points, rows, cell_numbers(cells), strays), count, cells.buckets, rows)
+    return buckets, int(strays.get()[0])

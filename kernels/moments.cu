@@ -1,0 +1,122 @@
+// Adds each box's sums of w T_a(x) T_b(y) T_c(z) to a float64 table, (boxes, columns, terms).
+//
+// A box's sorted points are cut into runs of a fixed length, one warp to a run, so a box of a million points
+// is spread over the whole card. Each lane keeps several points in registers. Sums within a run are in the
+// working precision, and runs meet in the table through atomics.
+#include "boxes.cuh"
+
+constexpr int MOMENT_THREADS = 128;
+constexpr int THIN = 4;  // a box with no more points is left to one thread
+
+// Each lane gets the warp's sum of terms[lane / 4]. Lanes trade halves, so it takes 9 shuffles and not 40.
+template <typename Real>
+__device__ inline Real sum_across_lanes(Real (&terms)[8]) {
+#pragma unroll
+    for (int kept = 4; kept > 0; kept /= 2) {
+        const bool upper = lane_index() & (4 * kept);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            if (i >= kept) break;
+            const Real low = terms[i], high = terms[i + kept];
+            terms[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, 4 * kept);
+        }
+    }
+    terms[0] += __shfl_xor_sync(ALL_LANES, terms[0], 2);
+    return terms[0] + __shfl_xor_sync(ALL_LANES, terms[0], 1);
+}
+
+template <typename Real, int DIM, typename Point, typename Weight>
+struct Moments {
+    const Point* __restrict__ points;
+    Weights<Weight> weights;
+    int columns;
+    const int* __restrict__ order;
+    Boxes<DIM> boxes;
+    const int2* __restrict__ rows;
+    int blocks;
+    double *table, *carries;
+
+    // Tens of thousands of equal runs would cost float64 work its last digits. The atomic tells what it added
+    // to, so its rounding error is known exactly (Knuth's two-sum), and that goes to `carries`.
+    __device__ void add_atomically(i64 at, double term) const {
+        const double before = atomicAdd(table + at, term);
+        if (sizeof(Real) == sizeof(float)) return;
+        const double after = before + term, taken = after - before;
+        const double lost = (before - (after - taken)) + (term - taken);
+        if (lost != 0) atomicAdd(carries + at, lost);
+    }
+
+    // Adds order[start:stop], which is at most EACH points for each of LANES lanes.
+    template <int EACH, int LANES>
+    __device__ void add_run(int box, int start, int stop) const {
+        const auto corner = boxes.corner_of(box);
+        const int first = start + lane_index() % LANES;
+        Chebyshev<Real, DIM> own[EACH];
+#pragma unroll
+        for (int k = 0; k < EACH; ++k) {
+            const Point* point = points + i64(order[min(first + k * LANES, stop - 1)]) * DIM;
+#pragma unroll
+            for (int axis = 0; axis < DIM; ++axis) {
+                own[k].twice[axis] = boxes.template twice_place<Real>(corner, point[axis], axis);
+            }
+        }
+        for (int column = 0; column < columns; ++column) {
+#pragma unroll
+            for (int k = 0; k < EACH; ++k) {
+                const int i = first + k * LANES;
+                own[k].start(i < stop ? Real(weights(order[i], column)) : Real(0));
+            }
+            const i64 first_term = (i64(box) * columns + column) * blocks * 8;
+            walk_series(rows, blocks, own, [&](int block) {
+                Real terms[8] = {};
+#pragma unroll
+                for (int k = 0; k < EACH; ++k) {
+#pragma unroll
+                    for (int term = 0; term < 8; ++term) terms[term] += own[k].x[term % 4] * own[k].y[term / 4];
+                }
+                const i64 at = first_term + 8 * block;
+                if constexpr (LANES == WARP) {
+                    const Real sum = sum_across_lanes(terms);
+                    if (lane_index() % 4 == 0) add_atomically(at + lane_index() / 4, sum);
+                } else {
+#pragma unroll
+                    for (int term = 0; term < 8; ++term) table[at + term] += terms[term];
+                }
+            });
+        }
+    }
+};
+
+// Box i holds the rows order[starts[i] : starts[i + 1]]. `carries` is as large as `table`, for float64 work only.
+// Checked as: <float, 2, float, float>; <float, 3, float, float>; <double, 3, double, double>
+template <typename Real, int DIM, typename Point, typename Weight>
+__global__ void __launch_bounds__(MOMENT_THREADS)
+moments(const Point* points, const Weight* weights, int weight_stride, double first_scale, const double* scales,
+        int columns, const int* order, const int* __restrict__ starts, int box_count, Values<double, 9> lengths,
+        Values<int, 5> sizes, const double* origins, const int2* rows, int blocks, double* table, double* carries) {
+    constexpr int EACH = 32 / sizeof(Real), RUN = EACH * WARP;
+    const Moments<Real, DIM, Point, Weight> sums{
+        points, {weights, weight_stride, first_scale, scales}, columns, order, {lengths, sizes, origins},
+        rows,   blocks, table, carries};
+
+    // The first items are the boxes' first runs. Each later one looks at a multiple of RUN among the sorted
+    // points, and takes the next run of the box that it finds there, so no list of runs is needed.
+    const int items = box_count + (starts[box_count] + RUN - 1) / RUN;
+    for (int item = thread_index() / WARP; item < items; item += thread_count() / WARP) {
+        const int position = item < box_count ? 0 : (item - box_count) * RUN;
+        const int box = item < box_count ? item : find_run(starts, box_count, position);
+        int start = starts[box];
+        const int stop = starts[box + 1];
+        if (stop - start <= THIN) continue;
+        if (item >= box_count) start += ((position - start) / RUN + 1) * RUN;
+        if (stop - start > 2 * WARP) {
+            sums.template add_run<EACH, WARP>(box, start, stop);
+        } else if (stop > start) {
+            sums.template add_run<2, WARP>(box, start, stop);
+        }
+    }
+    for (int box = thread_index(); box < box_count; box += thread_count()) {
+        const int start = starts[box], stop = starts[box + 1];
+        if (stop > start && stop - start <= THIN) sums.template add_run<THIN, 1>(box, start, stop);
+    }
+}
