@@ -32,6 +32,12 @@ _TREE_PAIR_COST = 1.5
 """Building a tree, in nanoseconds a source, and a pair in it relative to one in a direct float64 sum."""
 
 
+def cpu_seconds(sources: int, targets: int, dims: int, method: str) -> float:
+    """Roughly how long the CPU takes, for the choice of a device."""
+    by_pairs = 3e-10 * sources * targets
+    return min(by_pairs, 1e-8 * (sources + targets)) if dims <= AXES and method != "direct" else by_pairs
+
+
 class _Plan(NamedTuple):
     write: Callable[[Output], None]
     explain: Callable[[], Explanation]

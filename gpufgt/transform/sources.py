@@ -22,13 +22,23 @@ def checked_sample(points: Array, name: str, rows: Array | None = None) -> Sampl
 
 
 class Sources:
-    """C-contiguous points (n, d) and weights (n, k) or (1, k) on `device`, with a float64 NumPy bandwidth (d,)."""
+    """C-contiguous points (n, d) and weights (n, k) or (1, k) on `device`, with a float64 NumPy bandwidth (d,).
 
-    def __init__(self, points: Array, weights: Array, bandwidth: np.ndarray, device: Device) -> None:
+    `extremes` (2, k) stand for the weights' own lows and highs when these sources are part of a larger whole.
+    """
+
+    def __init__(
+        self,
+        points: Array,
+        weights: Array,
+        bandwidth: np.ndarray,
+        device: Device,
+        extremes: np.ndarray | None = None,
+    ) -> None:
         self.points, self.bandwidth, self.device = points, bandwidth, device
         self.dims = len(bandwidth)
         self.costs: Costs = device.loops("costs").COSTS
-        lows, highs = device.loops("weights").extremes(weights).tolist()
+        lows, highs = (device.loops("weights").extremes(weights) if extremes is None else extremes).tolist()
         if not all(map(math.isfinite, lows + highs)):
             require_finite(weights, "weights")
         exponents = (math.frexp(max(-low, high))[1] for low, high in zip(lows, highs, strict=True))
