@@ -110,8 +110,8 @@ def moments(
             count = stop - start if stop - start < run else run
             length = (count + width - 1) & -width
             for i in range(start + _AHEAD, start + _AHEAD + count):
-                simd.prefetch(points, item(order, i) * dims)
-                simd.prefetch(weights, item(order, i) * weight_stride)
+                simd.prefetch_row(points, item(order, i), dims)
+                simd.prefetch_row(weights, item(order, i), weight_stride)
             _locate(points, order, start, length, box, origins, step, box_steps, per_side, basis)
             _chebyshev(basis, 0, 4, orders[0], length, False)
             _chebyshev(basis, 1, first_y, orders[1], length, False)
@@ -178,8 +178,8 @@ def evaluate(
             count = stop - start if stop - start < run else run
             length = (count + width - 1) & -width
             for i in range(start + _AHEAD, start + _AHEAD + count):
-                simd.prefetch(points, item(order, i) * dims)
-                simd.prefetch(values, item(order, i) * outputs)
+                simd.prefetch_row(points, item(order, i), dims)
+                simd.prefetch_row(values, item(order, i), outputs)
             _locate(points, order, start, length, box, origins, step, box_steps, per_side, basis)
             _chebyshev(basis, 0, 4, orders[0], length, False)
             _chebyshev(basis, 1, first_y, orders[1], length, False)

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.partition import SLACK
-from gpufgt._cpu.simd import fma, item, load, put, splat, store
+from gpufgt._cpu.partition import IN_ORDER, SLACK
+from gpufgt._cpu.simd import exp2, fma, item, load, put, rough_exp2, splat, store
 from gpufgt._cpu.threads import run_chunks
 from gpufgt._plan.lattice import working_dtype
 from gpufgt._plan.layout import Buckets, Cells, Output, Weights
@@ -25,14 +25,13 @@ _SCALE = math.sqrt(0.5 * math.log2(math.e))
 """exp(-r^2 / 2) = 2 ** -(r * _SCALE)^2."""
 _ROUGH_DOUBLE_EPS = 1e-7
 _EVERY_SOURCE = np.zeros(0, np.int64)
-_IN_ORDER = np.zeros(0, np.int32)
 
 
 def pack(points: np.ndarray, weights: Weights, by_cell: Buckets | None) -> np.ndarray:
     """The sources in the order of their buckets: float64 rows of coordinates, then of scaled weights."""
     count = len(points) if by_cell is None else len(by_cell.order) - SLACK
     packed = np.empty((points.shape[1] + weights.columns, count + 4))
-    order = _IN_ORDER if by_cell is None else by_cell.order
+    order = IN_ORDER if by_cell is None else by_cell.order
     sources = (frozen(points), frozen(weights.values), weights.row_stride, weights.scales, order)
     run_chunks(lambda start, stop: _pack(*sources, start, stop, packed), count, 1 << 15)
     return packed
@@ -54,8 +53,8 @@ def _pack(
         row = i
         if len(order):
             row, ahead = item(order, i), item(order, i + SLACK - 1)
-            simd.prefetch(points, ahead * dims)
-            simd.prefetch(weights, ahead * weight_stride)
+            simd.prefetch_row(points, ahead, dims)
+            simd.prefetch_row(weights, ahead, weight_stride)
         for axis in range(dims):
             put(packed, axis * pitch + i, item(points, row * dims + axis))
         for column in range(len(scales)):
@@ -76,7 +75,7 @@ def every_pair(
         packed,
         starts[0],
         targets,
-        Buckets(_IN_ORDER, starts[1]),
+        Buckets(IN_ORDER, starts[1]),
         _EVERY_SOURCE,
         count,
         bandwidth,
@@ -136,11 +135,6 @@ def _run(
     work = sources_each * (rows + 6) * dtype.itemsize
     jobs = max(count * work >> 31, min(32, count * work >> 24))
     run_chunks(sum_chunk, count, max(16, -(-count // (jobs + jobs % 2 or 1))))
-
-
-@inline
-def _kernel(exponent: simd.Vector, precise: bool) -> simd.Vector:
-    return simd.exp2(exponent) if precise else simd.rough_exp2(exponent)
 
 
 @inline
@@ -208,12 +202,12 @@ def _sum_block(
                 store(buffer, kernels + 3 * _PITCH + i, e3)
         s0 = s1 = s2 = s3 = zero
         for i in range(0, filled, width):
-            k0, k1 = (
-                _kernel(load(buffer, kernels + i), precise),
-                _kernel(load(buffer, kernels + _PITCH + i), precise),
-            )
-            k2 = _kernel(load(buffer, kernels + 2 * _PITCH + i), precise)
-            k3 = _kernel(load(buffer, kernels + 3 * _PITCH + i), precise)
+            k0, k1 = load(buffer, kernels + i), load(buffer, kernels + _PITCH + i)
+            k2, k3 = load(buffer, kernels + 2 * _PITCH + i), load(buffer, kernels + 3 * _PITCH + i)
+            if precise:
+                k0, k1, k2, k3 = exp2(k0), exp2(k1), exp2(k2), exp2(k3)
+            else:
+                k0, k1, k2, k3 = rough_exp2(k0), rough_exp2(k1), rough_exp2(k2), rough_exp2(k3)
             store(buffer, kernels + i, k0)
             store(buffer, kernels + _PITCH + i, k1)
             store(buffer, kernels + 2 * _PITCH + i, k2)
@@ -279,8 +273,8 @@ def _sum_buckets(
             while waiting < _GROUP and start < stop and start < item(target_starts, bucket + 1):
                 put(rows, waiting, item(order, start) if len(order) else start)
                 if len(order):
-                    simd.prefetch(targets, item(order, start + SLACK - 1) * dims)
-                    simd.prefetch(values, item(order, start + SLACK - 1) * outputs)
+                    simd.prefetch_row(targets, item(order, start + SLACK - 1), dims)
+                    simd.prefetch_row(values, item(order, start + SLACK - 1), outputs)
                 start, waiting = start + 1, waiting + 1
 
         # Those within `radius` of the first waiting target make the group; the rest wait for another.

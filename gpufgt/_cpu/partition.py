@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.simd import fma, item, prefetch, put
+from gpufgt._cpu.simd import fma, item, put
 from gpufgt._cpu.survey import number_rows
 from gpufgt._cpu.threads import get_num_threads, run_chunks, run_jobs
 from gpufgt._plan.layout import FARTHEST_CELL, Buckets, Cells, Grid, Tiles, Window
@@ -14,9 +15,12 @@ from gpufgt._plan.series import Series
 
 SLACK = 48
 """Valid row numbers after the end of a sorted list, for vectors and prefetches that run past it."""
+IN_ORDER = np.zeros(0, np.int32)
+"""Stands for the rows 0, 1, 2, ... wherever a list of rows is taken."""
 
-_CHUNK = 1 << 18
 _OUTSIDE = 1 << 29
+_BLOCK = 256
+_FOUR_ROWS = np.arange(4)
 
 
 class BoxIndex(NamedTuple):
@@ -41,11 +45,6 @@ def box_index(shape: tuple[int, ...], boxes: tuple[int, ...], clamp: bool) -> Bo
     return BoxIndex(tables, ends.astype(np.float64))
 
 
-@lru_cache(maxsize=1)
-def _first_rows() -> np.ndarray:
-    return np.arange(_CHUNK + SLACK, dtype=np.int32)
-
-
 class BoxSorter:
     """One thread's buffers for sorting up to `most_points` points into up to `most_boxes` boxes."""
 
@@ -54,16 +53,17 @@ class BoxSorter:
         self._boxes = series.boxes
         self._inverse_side = 1 / (grid.step * series.box_steps)
         self._keys = np.empty(most_points, np.int32)
-        self._order = np.zeros(most_points + SLACK, np.int32)
+        self._entries = np.empty(3 * _BLOCK, np.int32)
+        self._order = np.empty(most_points + SLACK, np.int32)
         self._starts = np.empty(most_boxes + 3, np.int32)
 
     def in_window(
         self, points: np.ndarray, window: Window, origins: np.ndarray
     ) -> tuple[Buckets, np.ndarray]:
-        """Sort all of `points`, at most 2 ** 18. Also gives the rows outside the window."""
+        """Sort all of `points`. Also gives the rows outside the window."""
         index = box_index(window.shape, self._boxes, False)
         bounds = np.array([0, len(points)])
-        boxes = self._sort(points, _first_rows(), bounds[:1], bounds[1:], origins, index, window.count)
+        boxes = self._sort(points, IN_ORDER, bounds[:1], bounds[1:], origins, index, window.count)
         return boxes, self._order[boxes.starts[-1] : len(points)]
 
     def in_tiles(self, points: np.ndarray, tiles: Tiles, origins: np.ndarray) -> Buckets:
@@ -84,18 +84,11 @@ class BoxSorter:
         counts = self._starts[: count + 3]
         counts.fill(0)
         geometry = (origins, self._grid.step, self._inverse_side, *index)
-        _box_keys(points, rows, starts, stops, *geometry, self._keys, counts[2:])
-        np.add.accumulate(counts, out=counts)
+        _box_keys(points, rows, starts, stops, *geometry, self._entries, self._keys, counts[2:])
+        np.add.accumulate(counts, out=counts, dtype=np.int32)
         # Each box's cursor ends where the next box starts, which leaves the starts in front.
         _place(self._keys, rows, starts, stops, counts[1:], self._order, SLACK)
         return Buckets(self._order, counts[: count + 1])
-
-
-@inline
-def _entry(value: float, origin: float, step: float, inverse_side: float, end: float) -> int:
-    place = fma(fma(-origin, step, value), inverse_side, 1.0)
-    place = place if place > 0 else 0.0  # NaN goes outside too.
-    return int(place if place < end else end)
 
 
 @bare
@@ -109,6 +102,7 @@ def _box_keys(
     inverse_side: np.ndarray,
     tables: np.ndarray,
     ends: np.ndarray,
+    entries: np.ndarray,
     keys: np.ndarray,
     counts: np.ndarray,
 ) -> None:
@@ -117,24 +111,36 @@ def _box_keys(
     The last key is for points outside.
     """
     dims, length, outside, done = points.shape[1], tables.shape[1], len(counts) - 1, 0
-    step_x, step_y, step_z = step[0], step[1], step[2]
-    inverse_x, inverse_y, inverse_z = inverse_side[0], inverse_side[1], inverse_side[2]
-    end_x, end_y, end_z = ends[0], ends[1], ends[2]
     for run in range(len(starts)):
-        x, y, z = origins[run, 0], origins[run, 1], origins[run, 2]
-        first_key = run * (outside // len(starts))
-        for i in range(starts[run], stops[run]):
-            prefetch(points, item(rows, i + SLACK - 1) * dims)
-            at = item(rows, i) * dims
-            key = first_key + item(tables, _entry(item(points, at), x, step_x, inverse_x, end_x))
-            if dims > 1:
-                key += item(tables, length + _entry(item(points, at + 1), y, step_y, inverse_y, end_y))
-            if dims > 2:
-                key += item(tables, 2 * length + _entry(item(points, at + 2), z, step_z, inverse_z, end_z))
-            key = key if key < outside else outside
-            put(keys, done, key)
-            put(counts, key, item(counts, key) + 1)
-            done += 1
+        first_key, start, stop = run * (outside // len(starts)), starts[run], stops[run]
+        while start < stop:
+            count = stop - start if stop - start < _BLOCK else _BLOCK
+            for axis in range(dims):
+                origin, size = simd.splat(step, -origins[run, axis]), step[axis]
+                scale, end = inverse_side[axis], ends[axis]
+                for i in range(0, count, 4):
+                    if len(rows):
+                        value = simd.gather(points, rows, start + i, dims, axis)
+                    elif i + 4 <= count:
+                        value = simd.gather(points, _FOUR_ROWS, 0, dims, (start + i) * dims + axis)
+                    else:
+                        for lane in range(4):
+                            put(entries, axis * _BLOCK + i + lane, start + i + lane * (i + lane < count))
+                        value = simd.gather(points, entries, axis * _BLOCK + i, dims, axis)
+                    place = simd.maximum(fma(fma(origin, size, value), scale, 1), 0)  # NaN goes outside too.
+                    simd.store(entries, axis * _BLOCK + i, simd.minimum(place, end))
+            for i in range(count):
+                if len(rows) and start + i + _BLOCK < stop:
+                    simd.prefetch_row(points, item(rows, start + i + _BLOCK), dims)
+                key = first_key + item(tables, item(entries, i))
+                if dims > 1:
+                    key += item(tables, length + item(entries, _BLOCK + i))
+                if dims > 2:
+                    key += item(tables, 2 * length + item(entries, 2 * _BLOCK + i))
+                key = key if key < outside else outside
+                put(keys, done + i, key)
+                put(counts, key, item(counts, key) + 1)
+            start, done = start + count, done + count
 
 
 @bare
@@ -153,7 +159,7 @@ def _place(
             key = item(keys, done)
             position = item(cursors, key)
             put(cursors, key, position + 1)
-            put(order, position, item(rows, i))
+            put(order, position, item(rows, i) if len(rows) else i)
             done += 1
     for i in range(done, done + slack):
         put(order, i, 0)
@@ -161,7 +167,7 @@ def _place(
 
 def _padded_rows(rows: np.ndarray | None, count: int) -> tuple[np.ndarray, int]:
     if rows is None:
-        return _first_rows() if count <= _CHUNK else np.arange(count + SLACK, dtype=np.int32), count
+        return IN_ORDER, count
     return np.concatenate([rows, np.zeros(SLACK, np.int32)]), len(rows)
 
 
@@ -205,18 +211,19 @@ def by_tile(points: np.ndarray, rows: np.ndarray | None, grid: Grid, frame: Wind
     keys, counts = np.empty(count, np.int32), np.zeros((len(spans) - 1, frame.count + 1), np.int32)
     coords, inverse_side = frame.coords, 1 / (grid.step * grid.lattice.steps)
     geometry = (grid.origins(coords[:1]), grid.step, inverse_side, *box_index(frame.shape, (1, 1, 1), False))
-    run_jobs(
-        lambda i: _box_keys(
-            points, rows, spans[i : i + 1], spans[i + 1 : i + 2], *geometry, keys[spans[i] :], counts[i]
-        ),
-        len(counts),
-    )
+
+    def count_share(i: int) -> None:
+        run, entries = (spans[i : i + 1], spans[i + 1 : i + 2]), np.empty(3 * _BLOCK, np.int32)
+        _box_keys(points, rows, *run, *geometry, entries, keys[spans[i] :], counts[i])
+
+    run_jobs(count_share, len(counts))
     if counts[:, -1].any():
         beyond = np.flatnonzero(keys == frame.count)
         exact = np.zeros((len(beyond), 3), np.int64)
+        strays = rows[beyond].astype(np.int64) if len(rows) else beyond
         limits = (grid.lattice.steps, grid.farthest_tile)
         run_chunks(
-            lambda a, b: _exact_tiles(points, rows[beyond[a:b]], grid.step, grid.phase, *limits, exact[a:b]),
+            lambda a, b: _exact_tiles(points, strays[a:b], grid.step, grid.phase, *limits, exact[a:b]),
             len(beyond),
             1 << 16,
         )
@@ -288,7 +295,7 @@ def _cell_keys(
     inverse_x, inverse_y, inverse_z = geometry[1, 0], geometry[1, 1], geometry[1, 2]
     stride_y, stride_z = int(geometry[2, 1]), int(geometry[2, 2])
     for i in range(start, stop):
-        at = item(rows, i) * dims
+        at = (item(rows, i) if len(rows) else i) * dims
         x = _cell(item(points, at), anchor_x, inverse_x)
         y = _cell(item(points, at + 1), anchor_y, inverse_y) if dims > 1 else 0
         z = _cell(item(points, at + 2), anchor_z, inverse_z) if dims > 2 else 0

@@ -81,6 +81,13 @@ class _Emitter:
         function = cgutils.get_or_insert_function(self.builder.module, declared, f"llvm.{name}.{suffix}")
         return self.builder.call(function, values)
 
+    def prefetch(self, position: Any) -> None:
+        data = self.context.make_array(self.kinds[0])(self.context, self.builder, self.values[0]).data
+        pointer = self.builder.bitcast(self.builder.gep(data, [position]), cgutils.voidptr_t)
+        declared = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(self.builder.module, declared, "llvm.prefetch.p0")
+        self.builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
+
     def pick(self, comparison: str, first: Any, second: Any) -> Any:
         return self.builder.select(self.builder.fcmp_ordered(comparison, first, second), first, second)
 
@@ -196,15 +203,19 @@ def gather(typing: Any, array: Any, rows: Any, position: Any, stride: Any, colum
 @intrinsic
 def prefetch(typing: Any, array: Any, position: Any) -> Any:
     """Ask for the cache line at `position`, which may lie outside the array."""
+    return _operation(types.none, (array, position), lambda e: e.prefetch(e.integer(1)))
+
+
+@intrinsic
+def prefetch_row(typing: Any, array: Any, row: Any, length: Any) -> Any:
+    """Ask for the cache lines at both ends of a row of `length` elements."""
 
     def emit(e: _Emitter) -> None:
-        data = e.context.make_array(array)(e.context, e.builder, e.values[0]).data
-        pointer = e.builder.bitcast(e.builder.gep(data, [e.integer(1)]), cgutils.voidptr_t)
-        declared = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(e.builder.module, declared, "llvm.prefetch.p0")
-        e.builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
+        first = e.builder.mul(e.integer(1), e.integer(2))
+        e.prefetch(first)
+        e.prefetch(e.builder.add(first, e.builder.sub(e.integer(2), first.type(1))))
 
-    return _operation(types.none, (array, position), emit)
+    return _operation(types.none, (array, row, length), emit)
 
 
 @intrinsic

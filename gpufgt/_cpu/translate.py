@@ -4,6 +4,8 @@ A row of boxes is swept along x, a plane of rows along y, and the planes along z
 Empty boxes, rows and planes are skipped.
 """
 
+from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,8 @@ class Sweeps(NamedTuple):
     """A series as the sweeps take it, with one thread's buffers."""
 
     matrices: np.ndarray
+    shifted: np.ndarray
+    """(variant, shift, a, g): the x matrix moved right by each number of lanes, so that its sweep stays aligned."""
     blocks: np.ndarray
     depths: np.ndarray
     boxes: tuple[int, int, int]
@@ -27,18 +31,26 @@ class Sweeps(NamedTuple):
     box_steps: int
     order_y: int
     line: np.ndarray
-    """(c, b, x): one row of boxes, swept along x. A vector may run past the end of an x, adding zeros."""
+    """(c, b, x): one row of boxes, swept along x."""
     plane: np.ndarray
     """(c, y, x): one plane of boxes, swept along x and y."""
 
     @classmethod
     def of(cls, series: Series) -> "Sweeps":
         (_, order_y, order_z), (_, rows, row) = series.orders, series.lattice.patch_shape
-        line, plane = (
-            aligned(order_z * size, series.lattice.dtype) for size in (order_y * (row + 8), rows * row)
-        )
+        line, plane = (aligned(order_z * size * row, series.lattice.dtype) for size in (order_y, rows))
         shape = (series.boxes, series.widths, series.box_steps, order_y)
-        return cls(series.matrices, series.blocks, series.depths, *shape, line, plane)
+        return cls(series.matrices, _shifted(series), series.blocks, series.depths, *shape, line, plane)
+
+
+@lru_cache(maxsize=32)
+def _shifted(series: Series) -> np.ndarray:
+    along_x, lanes = series.matrices[:, 0], simd.VECTOR_BITS // 8 // series.matrices.itemsize
+    shape = (len(along_x), lanes, along_x.shape[1], along_x.shape[2] + lanes)
+    shifted = aligned(prod(shape), along_x.dtype).reshape(shape)
+    for shift in range(lanes):
+        shifted[:, shift, :, shift : shift - lanes] = along_x
+    return shifted
 
 
 @bare
@@ -105,6 +117,7 @@ def _to_patches(
     table: np.ndarray,
     used: np.ndarray,
     matrices: np.ndarray,
+    shifted: np.ndarray,
     blocks: np.ndarray,
     depths: np.ndarray,
     boxes: tuple[int, int, int],
@@ -117,12 +130,8 @@ def _to_patches(
     shape: tuple[int, int, int, int, int],
 ) -> None:
     (tiles, columns, planes, rows, row), width = shape, simd.lanes(line)
-    stride, per_axis, area, pitch = (
-        matrices.shape[3],
-        matrices.shape[2] * matrices.shape[3],
-        rows * row,
-        row + 8,
-    )
+    stride, per_axis, area = matrices.shape[3], matrices.shape[2] * matrices.shape[3], rows * row
+    step_x, per_shift = shifted.shape[3], shifted.shape[2] * shifted.shape[3]
     for patch in range(tiles * columns):
         box, column = patch // columns * boxes[0] * boxes[1] * boxes[2], patch % columns
         for k in range(boxes[2]):
@@ -134,6 +143,7 @@ def _to_patches(
                     if not item(used, box - 1):
                         continue
                     line_used += 1
+                    left, shift = i * box_steps & -width, i * box_steps & (width - 1)
                     for block in range(len(blocks)):
                         at = (((box - 1) * columns + column) * len(blocks) + block) * 8
                         a0, a1, a2, a3 = (
@@ -149,28 +159,28 @@ def _to_patches(
                             item(table, at + 2),
                             item(table, at + 3),
                         )
-                        x = item(blocks, 3 * block) * stride
+                        x = shift * per_shift + item(blocks, 3 * block) * step_x
                         to = (
                             item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)
-                        ) * pitch + i * box_steps
+                        ) * row + left
                         g = 0
-                        while g < widths[0]:
-                            x0, x1 = load(matrices, x + g), load(matrices, x + stride + g)
-                            x2, x3 = load(matrices, x + 2 * stride + g), load(matrices, x + 3 * stride + g)
+                        while g < shift + widths[0]:
+                            x0, x1 = load(shifted, x + g), load(shifted, x + step_x + g)
+                            x2, x3 = load(shifted, x + 2 * step_x + g), load(shifted, x + 3 * step_x + g)
                             a = fma(x0, a0, fma(x1, a1, fma(x2, a2, x3 * a3)))
                             b = fma(x0, b0, fma(x1, b1, fma(x2, b2, x3 * b3)))
                             store(line, to + g, a + load(line, to + g))
-                            store(line, to + pitch + g, b + load(line, to + pitch + g))
+                            store(line, to + row + g, b + load(line, to + row + g))
                             g += width
                 if line_used:
                     plane_used += 1
                     for c in range(len(depths)):
-                        start, depth = c * order_y * pitch, np.int64(depths[c])
+                        start, depth = c * order_y * row, np.int64(depths[c])
                         rows_at, sizes = (c * area + j * box_steps * row, row), (widths[1], depth, row)
                         _multiply(
-                            matrices, (per_axis, 1, stride), line, (start, pitch), plane, rows_at, sizes, row
+                            matrices, (per_axis, 1, stride), line, (start, row), plane, rows_at, sizes, row
                         )
-                        for g in range(start, start + depth * pitch, width):
+                        for g in range(start, start + depth * row, width):
                             store(line, g, splat(line, 0))
             if plane_used:
                 planes_at, sizes = (
@@ -228,6 +238,7 @@ def _to_taylor(
     starts: np.ndarray,
     variants: int,
     matrices: np.ndarray,
+    shifted: np.ndarray,
     blocks: np.ndarray,
     depths: np.ndarray,
     boxes: tuple[int, int, int],
@@ -239,12 +250,8 @@ def _to_taylor(
     table: np.ndarray,
 ) -> None:
     (tiles, columns, planes, rows, row), width = shape, simd.lanes(line)
-    stride, per_axis, area, pitch = (
-        matrices.shape[3],
-        matrices.shape[2] * matrices.shape[3],
-        rows * row,
-        row + 8,
-    )
+    stride, per_axis, area = matrices.shape[3], matrices.shape[2] * matrices.shape[3], rows * row
+    step_x, per_shift = shifted.shape[3], shifted.shape[2] * shifted.shape[3]
     outputs, zero, replace = columns * variants, splat(line, 0), tiles * 0
     for job in range(tiles * outputs):
         tile, output = job // outputs, job % outputs
@@ -275,7 +282,7 @@ def _to_taylor(
                         (c * area + j * box_steps * row, row),
                         (np.int64(depths[c]), widths[1], row),
                     )
-                    line_at = (c * order_y * pitch, pitch)
+                    line_at = (c * order_y * row, row)
                     _multiply(
                         matrices,
                         (along_x + per_axis, stride, 1),
@@ -290,17 +297,18 @@ def _to_taylor(
                     box = first + j * boxes[0] + i
                     if item(starts, box) == item(starts, box + 1):
                         continue
+                    left, shift = i * box_steps & -width, i * box_steps & (width - 1)
                     for block in range(len(blocks)):
-                        x = along_x + item(blocks, 3 * block) * stride
+                        x = (output % variants * width + shift) * per_shift + item(blocks, 3 * block) * step_x
                         at = (
                             item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)
-                        ) * pitch + i * box_steps
+                        ) * row + left
                         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
                         g = 0
-                        while g < widths[0]:
-                            a, b = load(line, at + g), load(line, at + pitch + g)
-                            x0, x1 = load(matrices, x + g), load(matrices, x + stride + g)
-                            x2, x3 = load(matrices, x + 2 * stride + g), load(matrices, x + 3 * stride + g)
+                        while g < shift + widths[0]:
+                            a, b = load(line, at + g), load(line, at + row + g)
+                            x0, x1 = load(shifted, x + g), load(shifted, x + step_x + g)
+                            x2, x3 = load(shifted, x + 2 * step_x + g), load(shifted, x + 3 * step_x + g)
                             a0, a1, a2, a3 = fma(a, x0, a0), fma(a, x1, a1), fma(a, x2, a2), fma(a, x3, a3)
                             b0, b1, b2, b3 = fma(b, x0, b0), fma(b, x1, b1), fma(b, x2, b2), fma(b, x3, b3)
                             g += width

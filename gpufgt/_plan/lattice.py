@@ -87,8 +87,8 @@ def _design(dims: int, eps: float, gradient: bool) -> Lattice:
 
 
 def _error(dims: int, spacing: np.ndarray, pad: int, gradient: bool) -> np.ndarray:
-    """Aliasing of the trapezoid rule, plus the tails of both halves beyond `pad` points."""
-    reach = (pad + 0.5) * spacing
+    """Aliasing of the trapezoid rule, plus the tails of both halves beyond their nearest `2 * pad` points."""
+    reach = pad * spacing
     aliasing = 2 * dims * np.exp(-0.5 * (np.pi / spacing) ** 2)
     tails = 4 * dims * np.exp(-(reach**2))
     if gradient:
