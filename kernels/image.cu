@@ -15,6 +15,7 @@ __device__ inline float4 read_pixel(const float* __restrict__ photo, i64 pixel) 
     }
 }
 
+// Checked as: <1>; <3>
 template <int CHANNELS>
 __global__ void __launch_bounds__(128) climb_pixels(
     const float* __restrict__ photo, int height, int width, int first_tile,

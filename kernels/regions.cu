@@ -55,11 +55,14 @@ __global__ void rename_regions(int area, int* parents, int* __restrict__ labels,
     if (root == label) return;
     labels[pixel] = root;
     if (sums != nullptr && label == pixel) {
-        for (int column = 0; column < 4; ++column) atomicAdd(sums + 4ll * root + column, sums[4 * pixel + column]);
+        for (int column = 0; column < 4; ++column) {
+            atomicAdd(sums + 4ll * root + column, sums[4 * pixel + column]);
+        }
     }
 }
 
 // Adds the first COLUMNS of 1, x, y, z, xx, xy, xz, yy, yz, zz to each pixel's region.
+// Checked as: <4>; <10>
 template <int COLUMNS>
 __global__ void sum_moments(
     int area, const float* __restrict__ colours, int channels, const int* __restrict__ labels, u64* moments) {
@@ -89,7 +92,8 @@ __global__ void sum_moments(
 // Each region under `size` picks the neighbour nearest in mean colour. The neighbour's name fills the
 // low half of the choice, so that ties fall the same way on every device.
 __global__ void choose_neighbours(
-    int area, const int* __restrict__ labels, int width, const u64* __restrict__ sums, int size, u64* choices) {
+    int area, const int* __restrict__ labels, int width, const u64* __restrict__ sums, int size,
+    u64* choices) {
     const i64 pixel = thread_index();
     if (pixel >= area) return;
     const int label = labels[pixel];

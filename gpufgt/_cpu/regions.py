@@ -131,7 +131,7 @@ def _absorb(
         choices[second] = min(choices[second], distance << 32 | first)
     for region in regions:
         if sums[region, 0] < size and choices[region] != _NO_CHOICE:
-            _unite(parents, np.int64(region), choices[region] & 0xFFFFFFFF)
+            _unite(parents, region, choices[region] & 0xFFFFFFFF)
     left = 0
     for region in regions:
         root = parents[region] = parents[parents[region]]

@@ -10,7 +10,7 @@ The graph has a few thousand regions at most under the default sizes, so it stay
 import numpy as np
 
 _FIRST_LEVEL = 1e-3  # as a share of the limit
-_LEVEL_GROWTH = 1.4
+_LEVEL_GROWTH = 1.15
 
 
 def merge_regions(

@@ -17,13 +17,16 @@ _STEPS = 32
 _OFFSET = 256
 _WHITE = 100 * _STEPS
 _CHROMA_GAIN = 2  # shading changes lightness within one object far more than it changes hue
-_PIXELS_A_CHUNK = 2**20
+_PIXELS_A_CHUNK = {"cpu": 2**14, "cuda": 2**22}  # to stay in the cache, and to bound the memory
 
-_RANGE_SHARE = 0.08  # the default range radius, as a share of the way from black to white
+# Objects in a grey photo differ along one axis and not three, so smaller differences have to count.
+# Pairs hold the value for a grey photo and for a vivid one, and pale photos lie in between.
+_RANGE_SHARES = 0.04, 0.08  # the default range radius, as a share of the way from black to white
+_MERGE_LIMITS = 0.022, 0.057
+_VIVID = 10 * _CHROMA_GAIN * _STEPS  # the standard deviation of (a, b) in a vivid photo
 # Joining is transitive, so at the full range radius one region would flood through every soft edge.
 _JOIN_SHARE = 0.15
 _NOISE_SHARE = 0.375  # variation under this share of the range radius does not count as texture
-_MERGE_LIMIT = 0.057
 
 
 def mean_shift_segment(
@@ -46,8 +49,8 @@ def mean_shift_segment(
     Args:
         photo: Grey (height, width) or RGB (height, width, 3), of any integer or float type.
         spatial_radius: In pixels, up to 256.
-        range_radius: A difference in lightness, in the photo's own units. The default is 8% of the way
-            from black to white: 20 for uint8, and 0.08 for floats from 0 to 1.
+        range_radius: A difference in lightness, in the photo's own units. The default runs from 4% of
+            the way from black to white in a grey photo to 8% in a vivid one: 10 to 20 for uint8.
         min_size: The fewest pixels in a region. The default is 1/2000 of the photo, and at least 20
             (less in photos under 320 pixels).
         coarseness: Larger values give fewer regions. 0 skips the last stage.
@@ -71,31 +74,43 @@ def mean_shift_segment(
             return like(np.zeros(pixels.shape[:2], np.int32), photo)
         pixels = chosen.asarray(pixels)
         black, white = black_and_white(pixels.dtype, *extremes(pixels))
-        share = _RANGE_SHARE if range_radius is None else range_radius / (white - black)
+        colours = _perceived_colours(chosen, pixels, black, white)
+        chroma = _chroma_spread(colours)
+        share, limit = (
+            float(np.interp(chroma, (0, _VIVID), ends)) for ends in (_RANGE_SHARES, _MERGE_LIMITS)
+        )
+        if range_radius is not None:
+            share = range_radius / (white - black)
         radius = min(max(share * _WHITE, 0.5), 10 * _WHITE)  # colours differ by no less, and no more
-        colours = _perceived_colours(pixels, black, white)
         labels, count = _join_modes(chosen, colours, climb, radius, min_size)
         if coarseness and count > 1:
             moments = to_host(chosen.loops("regions").sum_moments(colours, labels, count))
             borders = _borders(labels, count)
-            merged = merge_regions(moments, *borders, _NOISE_SHARE * radius, coarseness * _MERGE_LIMIT)
+            merged = merge_regions(moments, *borders, _NOISE_SHARE * radius, coarseness * limit)
             labels = chosen.asarray(merged, np.int32)[labels]
         return like(labels, photo)
 
 
-def _perceived_colours(pixels: Array, black: float, white: float) -> Array:
+def _perceived_colours(device: Device, pixels: Array, black: float, white: float) -> Array:
     """float32 whole numbers in which distance follows perceived difference. Grey is only rescaled."""
-    xp = namespace(pixels)
+    xp, count = device.xp, _PIXELS_A_CHUNK[device.name]
     channels = pixels.shape[2]
     flat = pixels.reshape(-1, channels)
     colours = xp.empty(flat.shape, np.float32)
     gain = _STEPS * xp.asarray([1.0, _CHROMA_GAIN, _CHROMA_GAIN][:channels])
-    for start in range(0, len(flat), _PIXELS_A_CHUNK):
-        chunk = slice(start, start + _PIXELS_A_CHUNK)
+    for start in range(0, len(flat), count):
+        chunk = slice(start, start + count)
         shares = (flat[chunk].astype(np.float64) - black) / (white - black)
         lab = convert(shares, SPACES["lab"]) if channels == 3 else 100 * shares
         colours[chunk] = xp.rint(lab * gain + _STEPS * _OFFSET)
     return colours.reshape(pixels.shape)
+
+
+def _chroma_spread(colours: Array) -> float:
+    """The standard deviation of the colours, lightness aside."""
+    if colours.shape[2] == 1:
+        return 0.0
+    return float(colours[::3, ::3, 1:].astype(np.float64).var(axis=(0, 1)).sum()) ** 0.5
 
 
 def _join_modes(
