@@ -33,9 +33,9 @@ def take_sample(points: Array, rows: Array | None = None) -> np.ndarray:
 
 
 class Sample:
-    """`points`, standing for `count` points."""
+    """`points`, standing for `count` points. `extremes` (2, d), if known, are those of all the points."""
 
-    def __init__(self, points: np.ndarray, count: int) -> None:
+    def __init__(self, points: np.ndarray, count: int, extremes: np.ndarray | None = None) -> None:
         self.points, self.count = points, count
         ranked = np.sort(points, axis=0)
         cuts = [int(trim * len(points)) for trim in TRIMS]
@@ -43,9 +43,17 @@ class Sample:
         self.ranges: list[tuple[list[float], list[float]]] = list(
             zip(ends, ends[len(cuts) : -1], strict=False)
         )
-        """The lows and highs that remain after each of `TRIMS`."""
+        """The `extremes`, if any, and then the lows and highs that remain after each of `TRIMS`."""
+        self._knows_extremes = extremes is not None
+        if extremes is not None:
+            self.ranges.insert(0, tuple(extremes.tolist()))
         self.median: list[float] = ends[-1]
         self.finite = all(map(math.isfinite, ends[0] + ends[len(cuts)]))
+
+    def is_surely_inside(self, lows: list[float], highs: list[float]) -> bool:
+        """Whether all the points, sampled or not, lie in a box whose faces may each be rounded once."""
+        axes = zip(lows, *self.ranges[0], highs, strict=True)
+        return self._knows_extremes and all(low < least and most < high for low, least, most, high in axes)
 
     def within(self, lows: list[float], highs: list[float]) -> "Sample | None":
         """The part inside a box, if that is at least half."""

@@ -14,10 +14,11 @@ from gpufgt._devices import Device
 from gpufgt._plan import planner
 from gpufgt._plan.lattice import AXES, ROUNDING_SHARE, lattice_for
 from gpufgt._plan.layout import Output
+from gpufgt._plan.sample import Sample
 from gpufgt.transform.expansions import ExpansionSum
 from gpufgt.transform.explanation import Explanation
 from gpufgt.transform.near import NearSum
-from gpufgt.transform.sources import Sources, checked_sample
+from gpufgt.transform.sources import Sources, checked_sample, survey
 
 if TYPE_CHECKING:
     from gpufgt.transform.tree import Tree
@@ -79,8 +80,9 @@ class PlainSum:
             return _tiny_sum(self._points, self._weights, targets, self._bandwidth, gradient).astype(
                 dtype, copy=False
             )
+        plan = self._plan(targets, gradient)
         output = self._sources.output(len(targets), np.dtype(dtype), gradient)
-        self._plan(targets, gradient).write(output)
+        plan.write(output)
         return output.values.reshape(shape)
 
     def explain(self, targets: Array) -> Explanation:
@@ -97,7 +99,19 @@ class PlainSum:
     def _sources(self) -> Sources:
         return Sources(self._points, self._weights, self._bandwidth, self._device)
 
+    def _survey(self, targets: Array) -> Sample:
+        """On a GPU, check and sample the targets, and in the same wait the sources if they are new."""
+        new = {} if "_sources" in vars(self) else {"sources": self._points, "weights": self._weights}
+        sampled = self._method != "direct" and len(self._bandwidth) <= AXES
+        *ours, theirs = survey(self._device, new | {"targets": targets}, sampled)
+        if new:
+            sources = Sources(self._points, self._weights, self._bandwidth, self._device, ours[1][:2])
+            sources.sample = Sample(ours[0][2:], len(self._points), ours[0][:2])
+            self._sources = sources
+        return Sample(theirs[2:], len(targets), theirs[:2])
+
     def _plan(self, targets: Array, gradient: bool) -> _Plan:
+        sample = None if self._device.name == "cpu" else self._survey(targets)
         sources, method, eps = self._sources, self._method, self._eps
         costs, dims, count = sources.costs, sources.dims, len(self._points) + len(targets)
         outputs = sources.weights.columns * (1 + gradient * dims)
@@ -110,7 +124,7 @@ class PlainSum:
         if method != "auto":
             lowest = math.inf
 
-        sample = checked_sample(targets, "targets")
+        sample = sample or checked_sample(targets, "targets")
         if method != "near" and lowest > 2 * costs.lattice_call:
             if gradient not in self._expansions:
                 self._expansions[gradient] = ExpansionSum(sources, lattice_for(dims, eps, gradient), method)
@@ -136,12 +150,14 @@ class PlainSum:
 
     @cached_property
     def _packed(self) -> Array:
-        require_finite(self._points, "sources")
+        if self._device.name == "cpu":  # On a GPU, the survey has checked them.
+            require_finite(self._points, "sources")
         return self._device.loops("direct").pack(self._points, self._sources.weights, None)
 
     def _write_direct(self, targets: Array, output: Output) -> None:
         packed = self._packed
-        require_finite(targets, "targets")
+        if self._device.name == "cpu":
+            require_finite(targets, "targets")
         self._device.loops("direct").every_pair(packed, targets, self._bandwidth, self._eps, output)
 
     def _plan_tree(self, targets: Array, outputs: int, direct_cost: float) -> _Plan | None:

@@ -21,6 +21,23 @@ def checked_sample(points: Array, name: str, rows: Array | None = None) -> Sampl
     return sample
 
 
+def survey(device: Device, arrays: dict[str, Array], sampled: bool) -> list[np.ndarray]:
+    """For each of up to three named arrays on a GPU: its extremes (2, k), and then a sample of its rows.
+
+    It takes one pass and one wait, and raises if a value is not finite. The card idles while the host plans,
+    so samples are a third of the CPU's. Of weights, or unless `sampled`, they are a single row.
+    """
+    sizes = [
+        min(len(array), max(128, math.isqrt(len(array)) // 2)) if sampled and name != "weights" else 1
+        for name, array in arrays.items()
+    ]
+    found = device.loops("weights").survey(list(arrays.values()), sizes)
+    for (name, array), rows in zip(arrays.items(), found, strict=True):
+        if not np.isfinite(rows[:2]).all():
+            require_finite(array, name)
+    return found
+
+
 class Sources:
     """C-contiguous points (n, d) and weights (n, k) or (1, k) on `device`, with a float64 NumPy bandwidth (d,).
 
