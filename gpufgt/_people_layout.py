@@ -41,8 +41,9 @@ OWN, CONTRAST, PRIOR, PART = range(4)
 
 # The horizontal density of each blob is a trapezoid. These are in body heights, at a girth of one.
 HALF_WIDTHS, RAMP = (0.07, 0.14, 0.125), 0.08
-# What a cell of background costs under each blob. Background shows between legs, but not through a torso.
-GAP_COSTS = (0.35, 0.5, 0.2)
+# What a cell of background costs under each blob. It is kept low, or people who pass behind a post would
+# rather hide behind someone else; the head's is higher because it fixes the top of the body.
+GAP_COSTS = (0.35, 0.2, 0.2)
 # A colour is typical of a blob at this log-likelihood and foreign below the floor. A lead of DECISIVE
 # settles which of two models a cell belongs to.
 TYPICAL, FLOOR, DECISIVE = 4.5, -1.5, 4.0

@@ -90,7 +90,7 @@ class Perspective:
             return None
         usual_feet, usual_height, slope, scatter, row_spread = self._fit
         height = usual_height + slope * (feet - usual_feet)
-        doubt = math.hypot(max(scatter, 0.05), 0.02 * (feet - usual_feet) / row_spread)
+        doubt = math.hypot(max(scatter, 0.05 + 1 / len(self._seen)), 0.03 * (feet - usual_feet) / row_spread)
         return (height, doubt) if height > 4 else None
 
     def _refit(self) -> None:

@@ -10,12 +10,13 @@ from gpufgt._arrays import Array, as_array, like
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._people_layout import Trust
 from gpufgt.video.appearance import Appearance, silhouette_widths
-from gpufgt.video.arrivals import Arrivals, unexplained
+from gpufgt.video.arrivals import Arrivals
 from gpufgt.video.background import BackgroundModel, check_frame
 from gpufgt.video.matching import MOST_PEOPLE, Matcher, check_detections
 from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective
 from gpufgt.video.results import Person, Segmentation
 from gpufgt.video.roster import Roster
+from gpufgt.video.shapes import Shapes
 from gpufgt.video.track import Track, overlaps
 from gpufgt.video.windows import Windows
 
@@ -107,14 +108,21 @@ class PeopleSegmenter:
             for track in roster.present:
                 if track.support > _LEAST_SUPPORT:
                     track.mark_seen(clock.now)
-        self._study_scene(size)
+        self._study_scene(size, has_detector)
         roster.retire(clock, size, detected=detections is not None)
 
+        # Each new track comes with the tracks that it replaces.
+        entrants: list[tuple[Track, list[Track]]] = []
         if not has_detector:
-            sightings = unexplained(mask, roster.shown(clock, size), self._perspective, trusted=mask_is_given)
+            shapes, shown = Shapes(mask, self._perspective), roster.shown(clock, size)
+            for sighting, pieces in shapes.outgrown(shown, clock):
+                entrants.append((Track(sighting, None, clock.now, clock.tick), pieces))
+            explained = shown + [track for track, _ in entrants]
+            sightings = shapes.unexplained(explained, trusted=mask_is_given)
         if detections is not None or not has_detector:
             newcomers = self._arrivals.admit(sightings, clock, must_move=not (has_detector or mask_is_given))
-            self._welcome(newcomers[: MOST_PEOPLE - len(roster.present)], windows, gap_weight, size, device)
+            entrants += [(track, []) for track in newcomers[: MOST_PEOPLE - len(roster.present)]]
+        self._welcome(entrants, windows, gap_weight, size, device)
 
         shown = roster.shown(clock, size)
         labels = windows.label(shown)
@@ -122,11 +130,14 @@ class PeopleSegmenter:
         self._adapt(shown, windows, labels, gap_weight, has_detector)
         return labels, people
 
-    def _study_scene(self, size: tuple[int, int]) -> None:
+    def _study_scene(self, size: tuple[int, int], has_detector: bool) -> None:
         """Learn the pace and the perspective from those who are plainly seen."""
         clock = self._clock
         for track in self._roster.present:
-            if track.seen == clock.now and clock.now - track.born > 0.4:
+            if (
+                track.seen == clock.now
+                and (clock.now - track.born if has_detector else track.wholeness) > 0.4
+            ):
                 clock.note_step(track.step())
                 walking = track.step() > 0.4 * WALKING_SPEED * clock.tick
                 if (
@@ -139,17 +150,19 @@ class PeopleSegmenter:
 
     def _welcome(
         self,
-        newcomers: list[Track],
+        entrants: list[tuple[Track, list[Track]]],
         windows: Windows,
         gap_weight: float,
         size: tuple[int, int],
         device: Device,
     ) -> None:
-        if newcomers:
-            for track, colors, marks in zip(newcomers, *windows.capture(newcomers), strict=True):
-                track.appearance = Appearance(colors, marks, gap_weight, device)
-                self._roster.welcome(track, self._clock, size)
-            windows.add(newcomers)
+        if not entrants:
+            return
+        tracks = [track for track, _ in entrants]
+        for (track, pieces), colors, marks in zip(entrants, *windows.capture(tracks), strict=True):
+            track.appearance = Appearance(colors, marks, gap_weight, device)
+            self._roster.welcome(track, pieces, self._clock, size)
+        windows.add(tracks)
 
     def _adapt(
         self,

@@ -42,6 +42,8 @@ class Roster:
 
         def is_shown(track: Track) -> bool:
             unseen = clock.now - track.seen
+            if track.doubled > _PATIENCE_DOUBLED / 3:
+                return False
             if unseen == 0:
                 return True
             grace = 2.0 if track.support > 0.3 else 1.2 if track.cover > _COVERED else 0.2
@@ -49,14 +51,20 @@ class Roster:
 
         return sorted(filter(is_shown, self.present), key=lambda track: -track.nearness)
 
-    def welcome(self, newcomer: Track, clock: Clock, size: tuple[int, int]) -> None:
-        """Add a track, under the identity of whoever it shows again, or else a new one."""
+    def welcome(self, newcomer: Track, pieces: list[Track], clock: Clock, size: tuple[int, int]) -> None:
+        """Add a track in place of `pieces`, if any, which each followed a part of the same body.
+
+        It takes the identity of whoever it shows again, or else of the first piece, or else a new one.
+        """
+        self.present = [track for track in self.present if track not in pieces]
+        identities = [piece.identity for piece in pieces]
         former = self._recognise(newcomer, clock, size)
-        if former is None:
-            self._issued += 1
-        else:
+        if former is not None and former.identity < min(identities, default=math.inf):
             (self.present if former in self.present else self._gone).remove(former)
-        newcomer.identity = self._issued if former is None else former.identity
+            identities.append(former.identity)
+        if not identities:
+            self._issued += 1
+        newcomer.identity = min(identities, default=self._issued)
         self.present.append(newcomer)
 
     def _recognise(self, newcomer: Track, clock: Clock, size: tuple[int, int]) -> Track | None:

@@ -45,6 +45,8 @@ class Track:
         self.support, self.cover, self.lead, self.visibility = 1.0, 0.0, 0.0, 1.0
         self.doubled = 0.0
         """For how long this has looked like a second track on someone else's body."""
+        self.wholeness = 0.0
+        """For how long this has matched a shape in the foreground; negative if it is only part of one."""
 
     @property
     def place(self) -> tuple[float, float, float]:
@@ -61,6 +63,11 @@ class Track:
     def nearness(self) -> float:
         """Larger for people nearer the camera: the row of the feet, moved by who shows where they overlap."""
         return self.y.value + self.height.value * (0.5 + 0.2 * self.lead)
+
+    @property
+    def half_width(self) -> float:
+        """How far from the spine, in pixels, the foreground is taken to be this person's."""
+        return max(0.22, 0.6 * self.aspect) * self.height.value
 
     def share_inside(self, size: tuple[int, int]) -> float:
         """How much of the box lies in a frame of this (height, width)."""

@@ -1,0 +1,46 @@
+"""From pixels to people's windows and back: kernels/people.cu. The CPU's twin has the documentation."""
+
+import cupy
+import numpy as np
+
+from gpufgt._arrays import Array
+from gpufgt._cuda.runtime import blocks_for, kernel, launch
+from gpufgt._people_layout import COLUMNS, ROWS, Trust
+
+_WARP, _THREADS = 32, 256
+_BLOCKS_A_WINDOW = blocks_for(ROWS * COLUMNS, _THREADS)
+
+
+def sample(
+    frame: Array, mask: Array, bodies: Array, identities: Array = None, wanted: Array = None
+) -> tuple[Array, Array]:
+    """The RGB colour and the mark at the centre of each cell of each window."""
+    colors = cupy.empty((len(bodies), ROWS, COLUMNS, 3), np.uint8)
+    marks = cupy.empty((len(bodies), ROWS, COLUMNS), np.uint8)
+    arguments = frame, mask, *mask.shape, bodies, identities, wanted, colors, marks
+    launch(kernel("people", "people_sample"), (_BLOCKS_A_WINDOW, len(bodies)), _THREADS, *arguments)
+    return colors, marks
+
+
+def compare(likelihoods: Array, marks: Array, bodies: Array, people: Array, boxes: Array) -> Array:
+    """The (n, 3) mean log-likelihood of each blob of `people[i]` in `boxes[i]`."""
+    means = cupy.empty((len(people), 3), np.float32)
+    arguments = likelihoods, marks, bodies, people, boxes, means
+    launch(kernel("people", "people_compare"), len(people), 3 * _WARP, *arguments)
+    return means
+
+
+def label(
+    mask: Array, likelihoods: Array, bodies: Array, places: Array, regions: Array, trust: Trust
+) -> tuple[Array, Array]:
+    """The identity and the part of each pixel."""
+    claims = cupy.empty((len(regions), ROWS, COLUMNS, 4), np.float32)
+    grid = _BLOCKS_A_WINDOW, len(regions)
+    launch(kernel("people", "people_claim"), grid, _THREADS, likelihoods, bodies, places, regions, claims)
+
+    height, width = mask.shape
+    identities, parts = cupy.empty(mask.shape, np.int32), cupy.empty(mask.shape, np.uint8)
+    blocks = blocks_for(height * blocks_for(width, _WARP), _THREADS // _WARP)
+    arguments = mask, height, width, claims, bodies, regions, len(regions), trust, identities, parts
+    launch(kernel("people", "people_label"), blocks, _THREADS, *arguments)
+    return identities, parts
