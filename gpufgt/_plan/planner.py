@@ -193,8 +193,6 @@ def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, window
     )
     core = window and sample.within(*_bounds(grid, window))
     if window and core:
-        if core is sample and sample.is_surely_inside(*_bounds(grid, window)):
-            window = window._replace(holds_all=True)
         by_box = by_box if core is sample else core.crowding(unit, sides[:-1])
         # What lies outside is sorted by tile after all.
         rest = 0.0 if core is sample else costs.tile_call + (count - core.count) * 4 * costs.tile_point

@@ -44,16 +44,11 @@ class Sample:
             zip(ends, ends[len(cuts) : -1], strict=False)
         )
         """The `extremes`, if any, and then the lows and highs that remain after each of `TRIMS`."""
-        self._knows_extremes = extremes is not None
-        if extremes is not None:
-            self.ranges.insert(0, tuple(extremes.tolist()))
+        self.extremes = None if extremes is None else (extremes[0].tolist(), extremes[1].tolist())
+        if self.extremes:
+            self.ranges.insert(0, self.extremes)
         self.median: list[float] = ends[-1]
         self.finite = all(map(math.isfinite, ends[0] + ends[len(cuts)]))
-
-    def is_surely_inside(self, lows: list[float], highs: list[float]) -> bool:
-        """Whether all the points, sampled or not, lie in a box whose faces may each be rounded once."""
-        axes = zip(lows, *self.ranges[0], highs, strict=True)
-        return self._knows_extremes and all(low < least and most < high for low, least, most, high in axes)
 
     def within(self, lows: list[float], highs: list[float]) -> "Sample | None":
         """The part inside a box, if that is at least half."""
