@@ -12,8 +12,8 @@ series. Sparse points write to it or read from it one by one.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._checks import require_finite
 from gpufgt._devices import CPU
-from gpufgt._plan import planner
+from gpufgt._plan import extent, planner
 from gpufgt._plan.lattice import CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
 from gpufgt._plan.layout import Grid, Neighbourhood, Output, Tiles, neighbour_offsets
 from gpufgt._plan.planner import Layout
@@ -40,7 +40,7 @@ def find_neighbours(known: np.ndarray, coords: np.ndarray, dims: int) -> np.ndar
     return CPU.loops("survey").find_rows(known, coords, neighbour_offsets(dims))
 
 
-class _Group(NamedTuple):
+class Patches(NamedTuple):
     """Source tiles, and how to get a chosen few of their patches."""
 
     coords: np.ndarray
@@ -56,22 +56,34 @@ class _Group(NamedTuple):
 
 
 class _Expanded(NamedTuple):
-    dense: list[_Group]
-    sparse: list[_Group]
+    dense: list[Patches]
+    sparse: list[Patches]
     near: NearSum | None
 
 
 class ExpansionSum:
-    """A transform through expansions. `method` is "auto", or the one route that every tile must take."""
+    """A transform through expansions. `method` is "auto", or the one route that every tile must take.
 
-    def __init__(self, sources: Sources, lattice: Lattice, method: str) -> None:
-        self._sources, self._lattice, self._method = sources, lattice, method
+    A transform in chunks fixes the `grid`, adds the `known` patches of other sources, and has its own `budget`.
+    """
+
+    def __init__(
+        self,
+        sources: Sources,
+        lattice: Lattice,
+        method: str,
+        *,
+        grid: Grid | None = None,
+        known: Sequence[Patches] = (),
+        budget: int = _PATCH_BYTES,
+    ) -> None:
+        self._sources, self._lattice, self._method, self._known = sources, lattice, method, known
         self._loops, self._columns = sources.device.loops, sources.weights.columns
         self._outputs = self._columns * (1 + sources.dims * lattice.gradient)
-        self._grid: Grid = planner.grid_for(lattice, sources.bandwidth, sources.sample)
-        self._layout = planner.layout_for(sources.costs, self._grid, self._columns, sources.sample)
+        self._grid: Grid = grid or planner.grid_for(lattice, sources.bandwidth, sources.sample)
+        self._layout = extent.layout_for(sources.costs, self._grid, self._columns, sources.sample)
         self._patch_bytes = self._columns * math.prod(lattice.patch_shape) * lattice.dtype.itemsize
-        self._budget = max(_PATCH_BYTES, sources.points.nbytes, 64 * self._patch_bytes)
+        self._budget = max(budget, sources.points.nbytes, 64 * self._patch_bytes)
         dense = planner.dense_count(sources.costs, lattice, self._columns)
         forced = {"hermite": (0, math.inf), "taylor": (math.inf, 0), "hermite-taylor": (0, 0)}
         self._dense_sources, self._dense_targets = forced.get(method, (dense, dense))
@@ -81,7 +93,7 @@ class ExpansionSum:
     def plan(self, targets: Sample, source_discount: float) -> tuple[float, Layout]:
         """The estimated cost of a call, and the layout of its targets."""
         costs, lattice = self._sources.costs, self._lattice
-        layout = planner.layout_for(costs, self._grid, self._outputs, targets)
+        layout = extent.layout_for(costs, self._grid, self._outputs, targets)
         spread = planner.single_cost(costs, lattice, self._columns, len(self._sources.points))
         read = planner.single_cost(costs, lattice, self._outputs, targets.count)
         expand = source_discount * self._layout.cost
@@ -147,31 +159,44 @@ class ExpansionSum:
             order=max(shown.orders),
         )
 
+    def condense(self, dense_from: float) -> tuple[list[Patches], Array | None]:
+        """The patches of the tiles with `dense_from` sources or more, and the rows of the other sources, if any."""
+        layout = self._layout
+        if layout.window and layout.window.count * dense_from > len(self._sources.points):
+            layout = layout._replace(window=None)
+        groups, sparse = self._expand(layout, dense_from, math.inf)
+        return groups, sparse and sparse.rows()
+
     @cached_property
     def _expanded(self) -> _Expanded:
-        sources, grid, layout, loops = self._sources, self._grid, self._layout, self._loops("expansion")
+        sources, grid = self._sources, self._grid
+        groups, sparse = self._expand(self._layout, self._dense_sources, self._budget)
+        groups += self._known
+        if not sparse:
+            return _Expanded(groups, [], None)
+        spread = partial(self._loops("single").spread, sources.points, sources.weights, grid)
+        near = NearSum(sources, sparse.rows(), self._lattice.eps, CUT_OFF_SHARE, self._lattice.gradient)
+        return _Expanded(groups, [Patches(sparse.coords, lambda i: spread(sparse.select(i)))], near)
+
+    def _expand(self, layout: Layout, dense_from: float, budget: float) -> tuple[list[Patches], Tiles | None]:
+        """The patches of the dense source tiles, and the sparse tiles if there are any."""
+        sources, grid, loops = self._sources, self._grid, self._loops("expansion")
         points, weights, groups, rows = sources.points, sources.weights, [], None
         if layout.window:
             patches, rows = loops.expand_window(points, weights, grid, layout.series, layout.window)
-            groups.append(_Group(layout.window.coords, patches))
+            groups.append(Patches(layout.window.coords, patches))
             if not len(rows):
-                return _Expanded(groups, [], None)
-        dense, sparse = self._by_tile(points, rows, sources.sample, self._dense_sources, "sources")
-        spread = self._loops("single").spread
+                return groups, None
+        dense, sparse = self._by_tile(points, rows, sources.sample, dense_from, "sources")
         if len(dense.coords):
             series = self._series(points, dense, layout, self._columns, len(points))
 
             def expand(which: np.ndarray | slice) -> Array:
                 return loops.expand_tiles(points, weights, grid, series, dense.select(which))
 
-            fits = len(dense.coords) * self._patch_bytes <= self._budget
-            groups.append(_Group(dense.coords, expand(slice(None)) if fits else expand))
-        if not len(sparse.coords):
-            return _Expanded(groups, [], None)
-        near = NearSum(sources, sparse.rows(), self._lattice.eps, CUT_OFF_SHARE, self._lattice.gradient)
-        return _Expanded(
-            groups, [_Group(sparse.coords, lambda i: spread(points, weights, grid, sparse.select(i)))], near
-        )
+            fits = len(dense.coords) * self._patch_bytes <= budget
+            groups.append(Patches(dense.coords, expand(slice(None)) if fits else expand))
+        return groups, sparse if len(sparse.coords) else None
 
     def _by_tile(
         self, points: Array, rows: Array | None, sample: Sample, dense_from: float, name: str
@@ -207,14 +232,14 @@ class ExpansionSum:
         sample = checked_sample(points, "points", dense.rows())
         return planner.layout_for(self._sources.costs, self._grid, columns, sample, windows=False).series
 
-    def _neighbours(self, groups: list[_Group], coords: np.ndarray) -> list[np.ndarray]:
+    def _neighbours(self, groups: list[Patches], coords: np.ndarray) -> list[np.ndarray]:
         return [find_neighbours(group.coords, coords, self._lattice.dims) for group in groups]
 
     @staticmethod
-    def _around(groups: list[_Group], tables: list[np.ndarray]) -> Neighbourhood:
+    def _around(groups: list[Patches], tables: list[np.ndarray]) -> Neighbourhood:
         return [group.near(table) for group, table in zip(groups, tables, strict=True) if table.max() >= 0]
 
-    def _batches(self, groups: list[_Group], tiles: Tiles) -> Iterator[tuple[Tiles, Neighbourhood]]:
+    def _batches(self, groups: list[Patches], tiles: Tiles) -> Iterator[tuple[Tiles, Neighbourhood]]:
         """Target tiles with the patches around them, in compact batches if those would not all fit."""
         waiting = [(tiles, self._neighbours(groups, tiles.coords))]
         while waiting:

@@ -2,8 +2,18 @@
 
 from dataclasses import dataclass
 
+from gpufgt._plan.lattice import AXES
+
 ROUTES = ("near", "hermite", "taylor", "hermite-taylor")
 METHODS = ("auto", "direct", *ROUTES)
+
+
+def check_method(method: object, dims: int) -> str:
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
+    if dims > AXES and method not in ("auto", "direct", "near"):
+        raise ValueError(f"method={method!r} needs at most {AXES} dimensions, but the sources have {dims}")
+    return method
 
 
 @dataclass(frozen=True)

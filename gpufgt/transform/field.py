@@ -1,20 +1,23 @@
 """The public transform: input rules, the choice of device, and the kind of array that comes back."""
 
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from gpufgt._arrays import Array, like
 from gpufgt._checks import check_bandwidth, check_eps, check_points, check_weights, require_finite
-from gpufgt._devices import Device, choose_device
-from gpufgt._plan.lattice import AXES
-from gpufgt.transform.explanation import METHODS, Explanation
+from gpufgt._devices import CPU, Device, choose_device, device_of
+from gpufgt.transform.explanation import Explanation, check_method
+from gpufgt.transform.kinds import MAX_POINTS, Handler, Inputs, handler_for
 from gpufgt.transform.logarithm import LogSum, check_rtol
-from gpufgt.transform.plain import PlainSum
+from gpufgt.transform.plain import PlainSum, cpu_seconds
 from gpufgt.transform.scales import ScaledSum, check_scales
 
-MAX_POINTS = 2**31 - 2**10
-_CPU_SECONDS_PER_POINT, _CPU_SECONDS_PER_PAIR = 1e-8, 3e-10
+_OVERFLOW_MEMORY = 1 << 32
+"""The most memory for the chunks of a call that overflowed its card."""
 
 
 def gauss_transform(
@@ -28,6 +31,8 @@ def gauss_transform(
     target_scales: Any = None,
     method: str = "auto",
     device: str = "auto",
+    max_memory: float | None = None,
+    out: np.ndarray | None = None,
 ) -> Any:
     """Sum Gaussians centred on `sources` at each of `targets`, in time linear in their numbers.
 
@@ -39,7 +44,8 @@ def gauss_transform(
     ----------
     sources, targets : (n, d) and (m, d), or (n,) and (m,)
         Lists, or NumPy, pandas, CuPy, PyTorch or JAX arrays. Above three dimensions the time is O(n m) unless
-        the kernel is narrow.
+        the kernel is narrow. Memory-mapped files go through in chunks, Dask arrays give a lazy result, and
+        tensors that require gradients give a differentiable one.
     weights : (n,) or (n, k), optional
         Of any sign; ones by default. Each column has its own P.
     bandwidth : scalar or (d,)
@@ -53,6 +59,11 @@ def gauss_transform(
         "auto" chooses by cost. "direct" sums every pair. "near", "hermite", "taylor" and "hermite-taylor" force
         one route; the last three need d <= 3.
     device : "auto", "cpu" or "cuda"
+    max_memory : bytes, optional
+        Work in chunks, in about this much memory beside the inputs and the result. For memory-mapped inputs,
+        and for each task on Dask arrays, the default is 1 GiB.
+    out : NumPy array or memmap, optional
+        Where to write the result, a chunk at a time. It must have the result's shape and dtype.
 
     Returns
     -------
@@ -64,10 +75,22 @@ def gauss_transform(
     >>> gauss_transform([0.0, 1.0], [0.0], bandwidth=1.0).round(4)
     array([1.6065])
     """
-    field = _SingleUse(
-        sources, weights, bandwidth=bandwidth, eps=eps, source_scales=source_scales, method=method, device=device
+    handler = handler_for(sources, targets, weights, bandwidth, source_scales, target_scales)
+    if handler or max_memory is not None or out is not None:
+        inputs = Inputs(sources, targets, weights, source_scales, target_scales)
+        return _module(handler or "streaming").transform(
+            inputs, bandwidth, eps, method, device, max_memory, out
+        )
+    field = SingleUse(
+        sources,
+        weights,
+        bandwidth=bandwidth,
+        eps=eps,
+        source_scales=source_scales,
+        method=method,
+        device=device,
     )
-    return field(targets, target_scales=target_scales)
+    return field._evaluate(targets, target_scales, gradient=False)
 
 
 class GaussTransform:
@@ -107,27 +130,23 @@ class GaussTransform:
                 self._points, self._weights = self._points.copy(), self._weights.copy()
             self._bandwidth, self._eps = check_bandwidth(bandwidth, dims), check_eps(eps)
             self._scales = check_scales(source_scales, count, self._bandwidth, "source_scales")
-        if not isinstance(method, str) or method not in METHODS:
-            raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")
-        if dims > AXES and method not in ("auto", "direct", "near"):
-            raise ValueError(
-                f"method={method!r} needs at most {AXES} dimensions, but the sources have {dims}"
-            )
-        self._method, self._device = method, device
+        self._method, self._device = check_method(method, dims), device
         self._sums: dict[Device, PlainSum] = {}
         self._scaled_sums: dict[Device, ScaledSum] = {}
         self._log_sums: dict[Device, list[LogSum]] = {}
 
     def __call__(self, targets: Any, *, target_scales: Any = None) -> Any:
-        """The values at `targets`: (m,) or (m, k), within `eps * P`."""
-        return self._evaluate(targets, target_scales, gradient=False)
+        """The values at `targets`: (m,) or (m, k), within `eps * P`. They are differentiable in PyTorch targets."""
+        if handler_for(targets) == "autograd":
+            return _module("autograd").evaluate(self, targets, target_scales)
+        return _by_chunks(partial(self._evaluate, gradient=False), targets, target_scales)
 
     def gradient(self, targets: Any, *, target_scales: Any = None) -> Any:
         """The gradients at `targets`: (m, d) or (m, k, d), within `eps * P / bandwidth` on each axis.
 
         With scales, that is the narrowest scaled bandwidth that the target meets.
         """
-        return self._evaluate(targets, target_scales, gradient=True)
+        return _by_chunks(partial(self._evaluate, gradient=True), targets, target_scales)
 
     def log(self, targets: Any, rtol: float = 1e-6, *, target_scales: Any = None) -> Any:
         """The natural log of the values, as float64 (m,) or (m, k), for weights that are not negative.
@@ -139,15 +158,22 @@ class GaussTransform:
         array([-5000.])
         """
         rtol = check_rtol(rtol) * (self._method != "direct")
+        return _by_chunks(partial(self._log, rtol=rtol), targets, target_scales)
+
+    def _log(self, targets: Any, target_scales: Any, rtol: float) -> Any:
         device = self._choose_device(targets, target_scales)
         with device.scope(targets, target_scales):
             points = self._check_targets(targets)
             require_finite(points, "targets")
             scales = self._check_target_scales(target_scales, points, device)
-            columns = [sums.evaluate(points, rtol, target_scales=scales) for sums in self._log_sums_on(device)]
+            columns = [
+                sums.evaluate(points, rtol, target_scales=scales) for sums in self._log_sums_on(device)
+            ]
             if not self._has_columns:
                 return like(columns[0], targets)
-            return like(device.xp.stack(columns, axis=1) if columns else device.xp.empty((len(points), 0)), targets)
+            return like(
+                device.xp.stack(columns, axis=1) if columns else device.xp.empty((len(points), 0)), targets
+            )
 
     def explain(self, targets: Any, *, target_scales: Any = None) -> Explanation:
         """How the values at `targets` are computed: routes, box side, order and error bound."""
@@ -163,20 +189,43 @@ class GaussTransform:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_sums": {}, "_scaled_sums": {}, "_log_sums": {}}
 
-    def _evaluate(self, targets: Any, target_scales: Any, gradient: bool) -> Any:
+    def _evaluate(self, targets: Any, target_scales: Any, gradient: bool, with_values: bool = False) -> Any:
+        """The values, the gradients, or `with_values` a last axis that holds each value and then its gradient."""
         device = self._choose_device(targets, target_scales)
         with device.scope(targets, target_scales):
             points = self._check_targets(targets)
             dtype = np.result_type(points.dtype, self._points.dtype, self._weights.dtype)
             check_eps(self._eps, dtype)
-            if self._scales is None and target_scales is None:
-                result = self._sum_on(device).evaluate(points, dtype, gradient)
-            else:
-                require_finite(points, "targets")
-                scales = self._check_target_scales(target_scales, points, device)
-                result = self._scaled_sum_on(device).evaluate(points, self._eps, dtype, gradient, scales)
+            try:
+                result = self._at_once(points, target_scales, dtype, gradient, device)
+            except MemoryError:
+                if device == CPU or CPU not in (device_of(self._points), device_of(points)):
+                    raise
+                result = None
+            if result is None:  # The failed attempt's arrays are freed only once its exception is gone.
+                result = self._in_chunks(points, target_scales, gradient, device)
             result = result if self._has_columns else result[:, 0]
-            return like(result[..., 1:].copy() if gradient else result, targets)
+            return like(result[..., 1:].copy() if gradient and not with_values else result, targets)
+
+    def _at_once(
+        self, points: Array, target_scales: Any, dtype: np.dtype, gradient: bool, device: Device
+    ) -> Array:
+        if self._scales is None and target_scales is None:
+            return self._sum_on(device).evaluate(points, dtype, gradient)
+        require_finite(points, "targets")
+        scales = self._check_target_scales(target_scales, points, device)
+        return self._scaled_sum_on(device).evaluate(points, self._eps, dtype, gradient, scales)
+
+    def _in_chunks(self, points: Array, target_scales: Any, gradient: bool, device: Device) -> Array:
+        """`_at_once` for host arrays that do not fit on the card together."""
+        self._sums.pop(device, None)
+        self._scaled_sums.pop(device, None)
+        weights = device_of(self._weights).xp.broadcast_to(
+            self._weights, (len(self._points), self._weights.shape[1])
+        )
+        inputs = Inputs(self._points, points, weights, self._scales, target_scales)
+        settings = (self._bandwidth, self._eps, self._method, device, _OVERFLOW_MEMORY)
+        return _module("streaming").transform(inputs, *settings, None, gradient)
 
     def _check_targets(self, targets: Any) -> Array:
         return _within_limit(check_points(targets, "targets", len(self._bandwidth), finite=False), "targets")
@@ -187,10 +236,16 @@ class GaussTransform:
 
     def _choose_device(self, targets: Any, target_scales: Any) -> Device:
         count = len(targets) if getattr(targets, "ndim", 0) or isinstance(targets, list | tuple) else 0
-        seconds = _CPU_SECONDS_PER_PAIR * len(self._points) * count
-        if len(self._bandwidth) <= AXES and self._method != "direct":
-            seconds = min(seconds, _CPU_SECONDS_PER_POINT * (len(self._points) + count))
-        return choose_device(self._device, self._points, self._weights, self._scales, targets, target_scales, cpu_seconds=seconds)
+        seconds = cpu_seconds(len(self._points), count, len(self._bandwidth), self._method)
+        return choose_device(
+            self._device,
+            self._points,
+            self._weights,
+            self._scales,
+            targets,
+            target_scales,
+            cpu_seconds=seconds,
+        )
 
     def _sum_on(self, device: Device) -> PlainSum:
         if device not in self._sums:
@@ -210,25 +265,44 @@ class GaussTransform:
         if device not in self._log_sums:
             if (negative := (self._weights < 0).any(axis=1)).any():
                 row = int(negative.argmax())
-                raise ValueError(f"weights must not be negative for log, but row {row} is {self._weights[row]}")
+                raise ValueError(
+                    f"weights must not be negative for log, but row {row} is {self._weights[row]}"
+                )
             points, weights = device.asarray(self._points, np.float64), self._every_weight(device)
             settings = (self._bandwidth, device, self._scales)
-            self._log_sums[device] = [LogSum(points, weights[:, k], *settings) for k in range(weights.shape[1])]
+            self._log_sums[device] = [
+                LogSum(points, weights[:, k], *settings) for k in range(weights.shape[1])
+            ]
         return self._log_sums[device]
 
     def _every_weight(self, device: Device) -> Array:
-        return device.xp.broadcast_to(device.asarray(self._weights), (len(self._points), self._weights.shape[1]))
+        return device.xp.broadcast_to(
+            device.asarray(self._weights), (len(self._points), self._weights.shape[1])
+        )
 
 
-class _SingleUse(GaussTransform):
+class SingleUse(GaussTransform):
     """Called once, so it copies nothing, and leaves the checks for NaN to the passes that read the points anyway."""
 
     _reused = False
 
 
+def _module(handler: Handler) -> Any:
+    """Loaded on first use, because PyTorch and Dask are optional."""
+    return import_module(f"gpufgt.transform.{handler}")
+
+
+def _by_chunks(function: Callable[[Any, Any], Any], targets: Any, target_scales: Any) -> Any:
+    """`function(targets, target_scales)`, chunk by chunk if the targets are a Dask array or a large mapped file."""
+    handler = handler_for(targets)
+    if handler in ("distributed", "streaming"):
+        return _module(handler).map_targets(function, targets, target_scales)
+    return function(targets, target_scales)
+
+
 def _within_limit(points: Array, name: str) -> Array:
     if len(points) > MAX_POINTS:
         raise ValueError(
-            f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. Pass Dask arrays for more."
+            f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. gauss_transform takes more, in chunks."
         )
     return points

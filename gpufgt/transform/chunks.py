@@ -1,0 +1,228 @@
+"""A transform that is too large for one pass: its checked settings, its memory plan, and the reading of a chunk."""
+
+import math
+import mmap
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpufgt._arrays import as_array, to_host
+from gpufgt._checks import as_floats, check_bandwidth, check_eps, check_points, check_weights, require_finite
+from gpufgt._devices import CPU, Device, choose_device
+from gpufgt._plan.lattice import AXES, Lattice, cut_off, lattice_for
+from gpufgt.transform.explanation import check_method
+from gpufgt.transform.kinds import Inputs, is_dask, releasable_map
+from gpufgt.transform.scales import check_scales
+
+DEFAULT_MEMORY = 1 << 30
+LEAST_MEMORY = 1 << 20
+
+_LATTICE_FACTOR = 0.317
+"""Of eps. Chunks may use any of seven series, and the errors of different series add: see docs/large-data.md."""
+_SKIPPED_SHARE = 0.04
+"""Of eps, for the chunks that are out of reach."""
+_MOST_ROWS = 1 << 24
+_CACHED_BYTES = 1 << 25
+"""Chunks gain no speed from being larger than this."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every chunk of a call has in common."""
+
+    bandwidth: np.ndarray
+    eps: float
+    method: str
+    device: str | Device
+    memory: int
+    source_count: int
+    target_count: int
+    columns: tuple[int, ...]
+    """The weights' shape after its first axis."""
+    dtype: np.dtype
+    scaled: bool
+    gradient: bool = False
+
+    @property
+    def dims(self) -> int:
+        return len(self.bandwidth)
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """Of one target's result."""
+        return self.columns + (1 + self.dims,) * self.gradient
+
+    @property
+    def lattice(self) -> Lattice | None:
+        """The lattice that all chunks share, or None where expansions do not serve."""
+        if self.dims > AXES or self.scaled or self.method in ("direct", "near"):
+            return None
+        return lattice_for(self.dims, _LATTICE_FACTOR * self.eps, self.gradient)
+
+    @property
+    def summary_bytes(self) -> int:
+        """The most that a summary may take and still be merged further. Merging needs several times as much."""
+        return self.memory // 10
+
+    @property
+    def source_bytes(self) -> int:
+        """What a source takes in a summary, at most."""
+        return 8 * (self.dims + math.prod(self.columns) + self.scaled)
+
+    @property
+    def most_sources(self) -> int:
+        """How many sources fit in a summary, however they lie."""
+        return max(1, min(self.summary_bytes // self.source_bytes, _MOST_ROWS))
+
+    @property
+    def most_targets(self) -> int:
+        """How many targets a third of the memory serves, with their sorted copies and running sums."""
+        return max(
+            1, min(self.memory // 3 // (48 + 16 * self.dims + 24 * math.prod(self.row_shape)), _MOST_ROWS)
+        )
+
+    def in_reach(self, box: np.ndarray, other: np.ndarray) -> bool:
+        """Whether points in two boxes, each (2, d) lows and highs, are close enough to matter to each other."""
+        with np.errstate(over="ignore"):
+            gaps = np.maximum(box[0] - other[1], other[0] - box[1])
+        if self.scaled or self.method == "direct":
+            return True
+        return bool(
+            (gaps <= cut_off(self.dims, _SKIPPED_SHARE * self.eps, self.gradient) * self.bandwidth).all()
+        )
+
+
+def rows_at_once(row_bytes: int, most: int = _MOST_ROWS) -> int:
+    return max(1, min(_CACHED_BYTES // max(row_bytes, 1), most))
+
+
+def sliceable(value: Any, name: str) -> Any:
+    """`value` in a form that can be read by rows. NumPy and Dask arrays are not touched."""
+    return (
+        value if value is None or isinstance(value, np.ndarray) or is_dask(value) else as_array(value, name)
+    )
+
+
+def stand_in(array: Any, name: str) -> np.ndarray:
+    """An array that takes no memory, and that the input rules treat as they would `array`, values apart."""
+    if any(map(math.isnan, array.shape)):
+        raise ValueError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes() first")
+    dtype = as_floats(as_array(np.empty(0, array.dtype), name)).dtype
+    return np.broadcast_to(np.ones((), dtype), array.shape)
+
+
+def check_length(scales: Any, count: int, name: str) -> None:
+    if scales is not None and stand_in(scales, name).shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one for each point, not {scales.shape}")
+
+
+def check_job(
+    inputs: Inputs, bandwidth: Any, eps: Any, method: str, device: str | Device, memory: Any
+) -> Job:
+    """Apply the input rules that need no values. The values are checked as their chunks are read."""
+    sources = check_points(stand_in(inputs.sources, "sources"), "sources", finite=False)
+    count, dims = sources.shape
+    targets = check_points(stand_in(inputs.targets, "targets"), "targets", dims, finite=False)
+    weights = sources[:, 0]
+    if inputs.weights is not None:
+        weights = check_weights(stand_in(inputs.weights, "weights"), count, finite=False)
+    check_length(inputs.source_scales, count, "source_scales")
+    check_length(inputs.target_scales, len(targets), "target_scales")
+    if device != "cuda":  # The card may be on another machine.
+        choose_device(device)
+    dtype = np.result_type(sources.dtype, targets.dtype, weights.dtype)
+    return Job(
+        bandwidth=check_bandwidth(bandwidth, dims),
+        eps=check_eps(eps, dtype),
+        method=check_method(method, dims),
+        device=device,
+        memory=_check_memory(memory),
+        source_count=count,
+        target_count=len(targets),
+        columns=weights.shape[1:],
+        dtype=dtype,
+        scaled=inputs.source_scales is not None or inputs.target_scales is not None,
+    )
+
+
+def _check_memory(memory: Any) -> int:
+    if memory is None:
+        return DEFAULT_MEMORY
+    if not isinstance(memory, Real):
+        raise TypeError(f"max_memory must be a number of bytes, not {type(memory).__name__}")
+    if not LEAST_MEMORY <= float(memory) < math.inf:
+        raise ValueError(f"max_memory must be finite and at least {LEAST_MEMORY} bytes, not {memory}")
+    return int(float(memory))
+
+
+@contextmanager
+def counting_from(first_row: int) -> Iterator[None]:
+    """Make the input errors of a chunk name the row in the whole input."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if error.args and isinstance(error.args[0], str):
+            shifted = re.sub(r"(?<=\brow )\d+", lambda row: str(int(row[0]) + first_row), error.args[0])
+            error.args = (shifted, *error.args[1:])
+        raise
+
+
+def take_rows(array: Any, rows: slice) -> Any:
+    """`array[rows]`. From a mapped file it is a copy, and the file's pages do not stay resident."""
+    if array is None:
+        return None
+    part, mapping = array[rows], releasable_map(array)
+    if mapping is None or isinstance(part, np.ma.MaskedArray):
+        return part
+    copy = np.empty(part.shape, part.dtype)
+    _copy_rows(part, copy, mapping, part.strides[0])
+    return copy
+
+
+def put_rows(array: np.ndarray, rows: slice, values: np.ndarray) -> None:
+    """`array[rows] = values`, without leaving a mapped file's pages resident."""
+    if (mapping := releasable_map(array)) is None:
+        array[rows] = values
+    else:
+        _copy_rows(values, array[rows], mapping, array.strides[0])
+
+
+def _copy_rows(origin: np.ndarray, destination: np.ndarray, mapping: mmap.mmap, stride: int) -> None:
+    # Rows that lie far apart bring in the pages between them, so the step follows the stride.
+    step = rows_at_once(abs(stride))
+    for start in range(0, len(origin), step):
+        destination[start : start + step] = origin[start : start + step]
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
+class Chunk(NamedTuple):
+    """Checked points on the host."""
+
+    points: np.ndarray
+    scales: np.ndarray | None
+    box: np.ndarray
+    """(2, d): the lows and highs of the points."""
+
+
+def check_chunk(job: Job, side: str, first_row: int, points: Any, scales: Any) -> Chunk:
+    """Rows of the "source" or "target" `side`, from `first_row` on."""
+    with counting_from(first_row):
+        points = CPU.asarray(check_points(points, f"{side}s", job.dims, finite=False))
+        box = checked_extremes(points, f"{side}s")
+        scales = check_scales(scales, len(points), job.bandwidth, f"{side}_scales")
+    return Chunk(points, None if scales is None else to_host(scales), box)
+
+
+def checked_extremes(array: np.ndarray, name: str) -> np.ndarray:
+    """(2, k): the least and greatest of each column of a C-contiguous (n, k), which must all be finite."""
+    if not array.size:
+        return np.repeat([[np.inf], [-np.inf]], array.shape[1], axis=1)
+    extremes = CPU.loops("weights").extremes(array)
+    if not np.isfinite(extremes).all():
+        require_finite(array, name)
+    return extremes

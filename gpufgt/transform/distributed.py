@@ -1,0 +1,236 @@
+"""The transform of Dask arrays, as a lazy graph that any Dask scheduler can run.
+
+Each chunk of sources is reduced to a summary, the summaries merge up a tree, and the root is evaluated at each chunk
+of targets. A summary that grows too large to merge leaves the tree, and meets every chunk of targets by itself.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from gpufgt._arrays import like, to_host
+from gpufgt.transform.chunks import (
+    Chunk,
+    Job,
+    check_chunk,
+    check_job,
+    check_length,
+    counting_from,
+    rows_at_once,
+    sliceable,
+    stand_in,
+)
+from gpufgt.transform.kinds import Inputs, is_dask
+from gpufgt.transform.summary import Summary, SummarySum, merge, summarise
+
+_FAN_IN = 8
+_SPARE_TASKS, _SPARE_TASKS_PER_CHUNK = 4096, 16
+"""How many tasks a graph may hold for summaries that leave the tree. They do nothing where expansions serve."""
+_FLOAT64 = np.dtype(np.float64)
+
+_Key = tuple[str, int]
+
+
+class _Graph(dict[_Key, tuple[Any, ...]]):
+    """Tasks whose names share a token."""
+
+    def __init__(self, token: str) -> None:
+        super().__init__()
+        self._token = token
+
+    def name(self, step: str) -> str:
+        return f"{step}-{self._token}"
+
+    def add(
+        self, step: str, function: Callable[..., Any], *arguments: Any, number: int | None = None
+    ) -> _Key:
+        key = (self.name(step), len(self) if number is None else number)
+        self[key] = (function, *arguments)
+        return key
+
+    def as_array(self, step: str, rows: tuple[int, ...], meta: Any, inputs: list[Any]) -> da.Array:
+        """The array whose chunks are the tasks of `step`, numbered from 0, and whose rows are like `meta`'s."""
+        name, tasks = self.name(step), dict[tuple[Any, ...], Any](self.items())
+        for number in range(len(rows)):
+            tasks[(name, number, *[0] * (meta.ndim - 1))] = tasks.pop((name, number))
+        layers = HighLevelGraph.from_collections(
+            name, tasks, [array for array in inputs if array is not None]
+        )
+        return da.Array(layers, name, (rows, *((length,) for length in meta.shape[1:])), meta=meta)
+
+
+class _Node(NamedTuple):
+    key: _Key
+    most_bytes: int
+
+
+def transform(
+    given: Inputs, bandwidth: Any, eps: float, method: str, device: Any, max_memory: Any, out: Any
+) -> da.Array:
+    """`gauss_transform` of inputs of which at least one is a Dask array. Nothing is computed here."""
+    if out is not None:
+        raise TypeError("out cannot be used with Dask arrays; call .store(out) on the result")
+    inputs = Inputs(*map(sliceable, given, Inputs._fields))
+    job = check_job(inputs, bandwidth, eps, method, device, max_memory)
+    ours = _by_rows([inputs.sources, inputs.weights, inputs.source_scales], job.most_sources)
+    theirs = _by_rows([inputs.targets, inputs.target_scales], job.most_targets)
+    graph = _Graph(tokenize(job, ours, theirs))
+
+    leaves = [
+        _Node(graph.add("summarise", partial(summarise, job, first), *keys), rows * job.source_bytes)
+        for first, rows, keys in _chunks(ours)
+    ]
+    summaries = _merge_all(graph, job, leaves, len(theirs[0].chunks[0]))
+    for number, (first, _, (points, scales)) in enumerate(_chunks(theirs)):
+        if len(summaries) == 1:
+            task = partial(_evaluate_only, job, first), summaries[0], points, scales
+        else:
+            chunk, total = (
+                graph.add("check", partial(check_chunk, job, "target", first), points, scales),
+                None,
+            )
+            for summary in summaries:
+                total = graph.add("accumulate", partial(_accumulate, job), summary, chunk, total)
+            task = partial(_finish, job), total, points  # type: ignore[assignment]
+        graph.add("gauss_transform", *task, number=number)
+    meta = like(np.empty((0, *job.row_shape), job.dtype), theirs[0]._meta)
+    return graph.as_array("gauss_transform", theirs[0].chunks[0], meta, ours + theirs)
+
+
+def map_targets(function: Callable[[Any, Any], Any], targets: Any, scales: Any) -> da.Array:
+    """`function(targets, scales)` as a lazy array. The graph holds one copy of `function`, however many chunks."""
+    targets, scales = sliceable(targets, "targets"), sliceable(scales, "target_scales")
+    points = stand_in(targets, "targets")
+    meta = function(points[:0] if points.ndim else points, None)
+    check_length(scales, len(points), "target_scales")
+    arrays = _by_rows([targets, scales], rows_at_once(8 * math.prod(points.shape[1:])))
+    graph = _Graph(tokenize(function, arrays))
+    shared = graph.add("field", partial(_itself, function))
+    for number, (first, _, keys) in enumerate(_chunks(arrays)):
+        graph.add("evaluate", partial(_apply, first), shared, *keys, number=number)
+    return graph.as_array("evaluate", arrays[0].chunks[0], like(meta, arrays[0]._meta), arrays)
+
+
+def _by_rows(arrays: list[Any], most: int) -> list[Any]:
+    """Dask arrays that are cut at the same rows, and nowhere else. The first one's longer chunks are split."""
+    lengths = next((array.chunks[0] for array in arrays if is_dask(array)), (len(arrays[0]),))
+    pieces = [(length, -(-length // most)) for length in lengths]
+    rows = tuple((length + i) // count for length, count in pieces for i in range(count)) or (0,)
+
+    def cut(array: Any) -> da.Array:
+        chunks = (rows, *((length,) for length in array.shape[1:]))
+        if is_dask(array):
+            return array.rechunk(chunks)
+        return da.from_array(array if isinstance(array, np.ndarray) else to_host(array), chunks)
+
+    return [None if array is None else cut(array) for array in arrays]
+
+
+def _chunks(arrays: list[Any]) -> Iterator[tuple[int, int, list[Any]]]:
+    """Each chunk's first row, its length, and its key in each array."""
+    lengths = arrays[0].chunks[0]
+    for number, (stop, rows) in enumerate(zip(accumulate(lengths), lengths, strict=True)):
+        keys = [None if array is None else (array.name, number, *[0] * (array.ndim - 1)) for array in arrays]
+        yield stop - rows, rows, keys
+
+
+def _merge_all(graph: _Graph, job: Job, nodes: list[_Node], target_chunks: int) -> list[_Key]:
+    """The summaries that together hold all sources: the root, then those that may have left the tree."""
+    limit = job.summary_bytes
+    spare = _SPARE_TASKS + _SPARE_TASKS_PER_CHUNK * (len(nodes) + target_chunks)
+    while len(runs := _pack(nodes, limit)) < len(nodes):
+        nodes = [_merge_run(graph, job, run) for run in runs]
+    keys = [node.key for node in nodes]
+    if job.lattice is None:
+        return keys
+
+    # From here up, whether a summary fits depends on the data.
+    may_leave, strays = (len(keys) - 2) * target_chunks <= spare, []
+    while len(keys) > 2:
+        merged = []
+        for pair in zip(keys[::2], keys[1::2], strict=False):
+            key = graph.add("merge", partial(_merge_present, job), *pair)
+            if may_leave:
+                strays.append(graph.add("stray", partial(_if_oversized, limit, True), key))
+            merged.append(
+                graph.add(
+                    "keep",
+                    partial(_if_oversized, limit, False) if may_leave else partial(_require_fit, job),
+                    key,
+                )
+            )
+        keys = merged + keys[2 * len(merged) :]
+    return [keys[0] if len(keys) == 1 else graph.add("merge", partial(_merge_present, job), *keys), *strays]
+
+
+def _pack(nodes: list[_Node], limit: int) -> list[list[_Node]]:
+    """Runs of neighbours that fit in one summary whatever the data."""
+    runs: list[list[_Node]] = []
+    for node in nodes:
+        if runs and len(runs[-1]) < _FAN_IN and sum(each.most_bytes for each in [*runs[-1], node]) <= limit:
+            runs[-1].append(node)
+        else:
+            runs.append([node])
+    return runs
+
+
+def _merge_run(graph: _Graph, job: Job, run: list[_Node]) -> _Node:
+    if len(run) == 1:
+        return run[0]
+    key = graph.add("merge", partial(merge, job), *(node.key for node in run))
+    return _Node(key, sum(node.most_bytes for node in run))
+
+
+# What follows runs on the workers.
+
+
+def _merge_present(job: Job, *parts: Summary | None) -> Summary | None:
+    present = [part for part in parts if part is not None]
+    return merge(job, *present) if present else None
+
+
+def _if_oversized(limit: int, oversized: bool, summary: Summary | None) -> Summary | None:
+    return summary if summary is not None and (summary.nbytes > limit) == oversized else None
+
+
+def _require_fit(job: Job, summary: Summary) -> Summary:
+    if summary.nbytes > job.summary_bytes:
+        raise MemoryError(
+            f"the sources cover too many bandwidths for a summary of {job.summary_bytes:,} bytes. Raise max_memory "
+            f'from {job.memory:,}, or pass method="near" to sum every pair of chunks that are within reach.'
+        )
+    return summary
+
+
+def _evaluate_only(job: Job, first_row: int, summary: Summary, points: Any, scales: Any) -> Any:
+    targets = check_chunk(job, "target", first_row, points, scales)
+    return like(SummarySum(job, summary).evaluate(targets, job.dtype), points)
+
+
+def _accumulate(job: Job, summary: Summary | None, targets: Chunk, total: np.ndarray | None) -> np.ndarray:
+    if total is None:
+        total = np.zeros((len(targets.points), *job.row_shape))
+    if summary is None or not job.in_reach(summary.box, targets.box):
+        return total
+    # Not in place: a task's inputs must survive it, since it may be run again.
+    return total + SummarySum(job, summary).evaluate(targets, _FLOAT64)
+
+
+def _finish(job: Job, total: np.ndarray, points: Any) -> Any:
+    return like(total.astype(job.dtype, copy=False), points)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _apply(first_row: int, function: Callable[[Any, Any], Any], targets: Any, scales: Any) -> Any:
+    with counting_from(first_row):
+        return function(targets, scales)

@@ -1,0 +1,66 @@
+"""Spot the inputs that need more than one pass in memory: tensors in a graph, Dask arrays and mapped files."""
+
+import mmap
+import sys
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gpufgt._arrays import is_torch
+
+Handler = Literal["autograd", "distributed", "streaming"]
+
+MAX_POINTS = 2**31 - 2**10
+"""The most rows that the loops index. Longer inputs are streamed."""
+_SMALL_MAP = 1 << 21
+"""Mapped arrays of up to this many values are read whole."""
+
+
+class Inputs(NamedTuple):
+    """The arrays of a call. The last three may be None."""
+
+    sources: Any
+    targets: Any
+    weights: Any
+    source_scales: Any
+    target_scales: Any
+
+
+def handler_for(*values: Any) -> Handler | None:
+    """The module that must take a call with these arguments, or None if they are ordinary."""
+    found: Handler | None = None
+    for value in values:
+        if value is None or type(value) is float:
+            continue
+        if isinstance(value, np.ndarray):
+            if value.size > _SMALL_MAP and (len(value) > MAX_POINTS or _owner(value)[1] is not None):
+                found = found or "streaming"
+        elif is_dask(value):
+            return "distributed"
+        elif is_tracked(value):
+            found = "autograd"
+    return found
+
+
+def is_dask(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def is_tracked(value: Any) -> bool:
+    """Whether `value` is a tensor whose uses PyTorch is recording."""
+    return is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def releasable_map(array: object) -> mmap.mmap | None:
+    """The map under `array`, if dropping its pages loses nothing. Edits to a copy-on-write map would be lost."""
+    holder, mapping = _owner(array)
+    shared = isinstance(holder, np.memmap) and holder.mode != "c"
+    return mapping if shared and hasattr(mmap, "MADV_DONTNEED") else None
+
+
+def _owner(array: object) -> tuple[object, mmap.mmap | None]:
+    """The first array in a chain of views, and the map that it lies on, if any."""
+    while isinstance(base := getattr(array, "base", None), np.ndarray):
+        array = base
+    base = base.obj if isinstance(base, memoryview) else base
+    return array, base if isinstance(base, mmap.mmap) else None
