@@ -35,13 +35,13 @@ def measure_light(frame: np.ndarray, history: History) -> None:
 
 
 def weigh_evidence(frame: np.ndarray, history: History, rules: Rules, newest: int, phase: int) -> None:
-    """Fill `history.evidence` and count still frames. Rows at `phase` modulo SLOTS get new bandwidths first."""
+    """Fill `history.evidence` and count still frames. Rows at `phase` modulo SLOTS get new bandwidths."""
     frame = frozen(frame)
     _over_rows(history, lambda top, end: _weigh_evidence(frame, history, rules, newest, phase, top, end))
 
 
 def vote(history: History, rules: Rules, width: int, radius: int) -> np.ndarray:
-    """The mask, from the mean evidence around each pixel. Updates `verdicts` and `flicker`."""
+    """The mask, from the mean evidence around each pixel. Updates `verdicts`, `flicker` and `support`."""
     mask = np.empty((len(history.evidence), width), bool)
     _over_rows(history, lambda top, end: _vote(history, rules, radius, mask, top, end))
     return mask

@@ -19,13 +19,15 @@ from gpufgt._color_tables import (
 )
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import inline, jit
-from gpufgt._cpu.palette import distinct, spread
+from gpufgt._cpu.palette import distinct, order_by_colour, spread
 from gpufgt._cpu.threads import run_chunks
 
 _BLOCK = 512  # colours at a time
+_GROUP = 64  # similar colours that share one list of the samples that matter to them
 _TILE = 256  # samples at a time; their exponents for two vectors of colours fill half of the L1 cache
-_PAIRS_A_JOB = 2_000_000
+_PAIRS_A_JOB = 3_000_000
 _NOTHING = -1e30  # an exponent below every real one, and finite, so differences are too
+_DROPPED_SHARE = 2e-4  # of a sum, at most, lies in the samples that are left out
 
 
 def log_likelihoods(pixels: np.ndarray, headers: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -35,13 +37,21 @@ def log_likelihoods(pixels: np.ndarray, headers: np.ndarray, samples: np.ndarray
     values = np.empty((len(headers), len(colours)), np.float32)
     if is_float and not -FLOAT_SLACK <= float(colours.min()) <= float(colours.max()) <= 1 + FLOAT_SLACK:
         return values, False
-    rounded = samples.astype(np.float32)
     unit = 1.0 if is_float else 1 / np.iinfo(pixels.dtype).max
+    order = order_by_colour(
+        colours if pixels.dtype == np.uint8 else (colours * (255 * unit)).astype(np.uint8)
+    )
+    columns = np.zeros((4, len(samples) + 8))  # a last vector may run past the last sample
+    columns[:, : len(samples)] = samples.T
+    rounded = columns.astype(np.float32)
 
     def job(start: int, stop: int) -> None:
-        _evaluate(colours[start:stop].astype(np.float64), unit, headers, samples, rounded, values, start)
+        rows = order[start:stop]
+        _evaluate(
+            colours.take(rows, axis=0).astype(np.float64), unit, headers, columns, rounded, values, rows
+        )
 
-    run_chunks(job, len(colours), max(_PAIRS_A_JOB // len(samples), 64))
+    run_chunks(job, len(colours), max(_PAIRS_A_JOB // len(samples), _GROUP))
     return spread(values, places), True
 
 
@@ -50,85 +60,166 @@ def _evaluate(
     colours: np.ndarray,
     unit: float,
     headers: np.ndarray,
-    samples: np.ndarray,
+    columns: np.ndarray,
     rounded: np.ndarray,
     values: np.ndarray,
-    first: int,
+    places: np.ndarray,
 ) -> None:
-    points = np.empty((3, _BLOCK))
-    # Rows: three of positions, then the peak and the total. Lanes past the last colour compute with leftovers.
+    points, far, kept = (
+        np.empty((3, _BLOCK)),
+        np.empty(_BLOCK, np.int64),
+        np.empty(columns.shape[1], np.int64),
+    )
+    # Rows: three of positions, then the peak and the total.
     single, double = np.zeros((5, _BLOCK), np.float32), np.zeros((5, _BLOCK))
-    single_exponents, double_exponents = np.empty(16 * _TILE, np.float32), np.empty(8 * _TILE)
-    far = np.empty(_BLOCK, np.int64)
+    room = max(16 * _TILE, columns.shape[1] + 8)
+    single_exponents, double_exponents = np.empty(room, np.float32), np.empty(room)
     for start in range(0, len(colours), _BLOCK):
-        count = min(_BLOCK, len(colours) - start)
+        count, targets = min(_BLOCK, len(colours) - start), places[start:]
         for model in range(len(headers)):
-            header, result = headers[model], values[model, first + start :]
+            header, result = headers[model], values[model]
             if model == 0 or header[CONVERSION] != headers[model - 1, CONVERSION]:
                 _convert(colours[start : start + count], unit, header[CONVERSION], points)
-            own = slice(int(header[START]), int(header[STOP]))
+            first, last = int(header[START]), int(header[STOP])
             for axis in range(3):
                 centre, scale = header[CENTRE + axis], header[SCALE + axis]
                 for i in range(count):
                     single[axis, i] = (points[axis, i] - centre) * scale
-            _sum_powers(single, count, rounded[own], single_exponents)
+            _sum_in_groups(single, count, rounded, first, last, kept, single_exponents)
 
             offset, floor, far_count = header[OFFSET], header[FLOAT32_FLOOR], 0
+            _take_logs(single[4, :count])
             for i in range(count):
-                result[i] = offset + math.log(2) * single[3, i] + np.log(single[4, i])
+                result[targets[i]] = offset + math.log(2) * single[3, i] + single[4, i]
                 if single[3, i] < floor:
                     for axis in range(3):
-                        double[axis, far_count] = (points[axis, i] - header[CENTRE + axis]) * header[
-                            SCALE + axis
-                        ]
-                    far[far_count] = i
+                        centred = points[axis, i] - header[CENTRE + axis]
+                        double[axis, far_count] = centred * header[SCALE + axis]
+                    far[far_count] = targets[i]
                     far_count += 1
-            _sum_powers(double, far_count, samples[own], double_exponents)
+            _sum_in_groups(double, far_count, columns, first, last, kept, double_exponents)
             for i in range(far_count):
                 result[far[i]] = offset + math.log(2) * double[3, i] + np.log(double[4, i])
 
 
 @jit
-def _sum_powers(rows: np.ndarray, count: int, samples: np.ndarray, exponents: np.ndarray) -> None:
-    """Fill rows 3 and 4 so that total * 2 ** peak is the sum at the position in rows 0 to 2.
+def _sum_in_groups(
+    rows: np.ndarray,
+    count: int,
+    columns: np.ndarray,
+    first: int,
+    last: int,
+    kept: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Fill rows 3 and 4 so that total * 2 ** peak is the sum at the position in rows 0 to 2."""
+    cut_off = math.log2(_DROPPED_SHARE / (last - first))
+    for start in range(0, count, _GROUP):
+        for i in range(count, start + _GROUP):  # repeat a colour, which does not widen the group
+            rows[0, i], rows[1, i], rows[2, i] = rows[0, start], rows[1, start], rows[2, start]
+        _bound_shares(rows, start, columns, first, last, scratch)
+        kept_count = 0
+        for j in range(last - first):
+            simd.put(kept, kept_count, first + j)
+            kept_count += simd.item(scratch, j) > cut_off
+        for a in range(start, min(start + _GROUP, count), 2 * simd.lanes(rows)):
+            _sum_powers(rows, a, columns, kept, kept_count, scratch)
 
-    With the largest exponent kept apart nothing underflows. Two vectors, a and b, share each sample's loads.
+
+@inline
+def _bound_shares(
+    rows: np.ndarray, start: int, columns: np.ndarray, first: int, last: int, bounds: np.ndarray
+) -> None:
+    """For each sample, the most that the log2 of its share of the sum can be anywhere in the group's box.
+
+    Its exponent less that of the sample that leads at the centre is linear in the position, so this is tight
+    however far away the box is.
     """
-    lanes = simd.lanes(rows)
-    for a in range(0, count, 2 * lanes):
-        b = a + lanes
-        xa, ya, za = simd.load(rows, a), simd.load(rows, _BLOCK + a), simd.load(rows, 2 * _BLOCK + a)
-        xb, yb, zb = simd.load(rows, b), simd.load(rows, _BLOCK + b), simd.load(rows, 2 * _BLOCK + b)
-        peak_a = peak_b = simd.splat(rows, _NOTHING)
-        total_a = total_b = simd.splat(rows, 0)
-        for start in range(0, len(samples), _TILE):
-            size = min(_TILE, len(samples) - start)
-            earlier_a, earlier_b = peak_a, peak_b
-            for j in range(size):
-                at = 4 * (start + j)
-                x, y = simd.item(samples, at), simd.item(samples, at + 1)
-                z, weight = simd.item(samples, at + 2), simd.item(samples, at + 3)
-                exponent_a = _exponent(xa - x, ya - y, za - z, weight)
-                exponent_b = _exponent(xb - x, yb - y, zb - z, weight)
-                simd.store(exponents, 2 * j * lanes, exponent_a)
-                simd.store(exponents, (2 * j + 1) * lanes, exponent_b)
-                peak_a, peak_b = simd.maximum(peak_a, exponent_a), simd.maximum(peak_b, exponent_b)
-            # A subtotal for each tile keeps the rounding of a long sum small.
-            sum_a = sum_b = simd.splat(rows, 0)
-            for j in range(size):
-                sum_a += simd.rough_exp2(simd.load(exponents, 2 * j * lanes) - peak_a)
-                sum_b += simd.rough_exp2(simd.load(exponents, (2 * j + 1) * lanes) - peak_b)
-            total_a = simd.fma(total_a, simd.exp2(earlier_a - peak_a), sum_a)
-            total_b = simd.fma(total_b, simd.exp2(earlier_b - peak_b), sum_b)
-        simd.store(rows, 3 * _BLOCK + a, peak_a)
-        simd.store(rows, 3 * _BLOCK + b, peak_b)
-        simd.store(rows, 4 * _BLOCK + a, total_a)
-        simd.store(rows, 4 * _BLOCK + b, total_b)
+    lanes, stride, count = simd.lanes(rows), columns.shape[1], last - first
+    (x, half_x), (y, half_y) = _extent(rows, start), _extent(rows, _BLOCK + start)
+    z, half_z = _extent(rows, 2 * _BLOCK + start)
+    for j in range(first, last, lanes):
+        dx, dy = simd.load(columns, j) - x, simd.load(columns, stride + j) - y
+        dz, weight = simd.load(columns, 2 * stride + j) - z, simd.load(columns, 3 * stride + j)
+        simd.store(bounds, j - first, _exponent(dx, dy, dz, weight))
+    peaks = simd.splat(rows, -np.inf)
+    simd.store(bounds, count, peaks)
+    for j in range(0, count, lanes):
+        peaks = simd.maximum(peaks, simd.load(bounds, j))
+    peak, leader = simd.largest(peaks), first
+    while simd.item(bounds, leader - first) < peak:
+        leader += 1
+    for j in range(first, last, lanes):
+        reach = simd.splat(rows, 0)
+        for axis, half in ((0, half_x), (1, half_y), (2, half_z)):
+            apart = simd.load(columns, axis * stride + j) - simd.item(columns, axis * stride + leader)
+            reach += simd.maximum(apart, 0 - apart) * half
+        # The factors are just past 1 and 2, to cover the rounding of this bound.
+        simd.store(bounds, j - first, simd.load(bounds, j - first) * 0.99999 - peak + reach * 2.001)
+
+
+@inline
+def _extent(rows: np.ndarray, start: int) -> tuple[float, float]:
+    """The middle and the half width of one group's positions on one axis."""
+    lows = highs = simd.load(rows, start)
+    for i in range(start, start + _GROUP, simd.lanes(rows)):
+        lows, highs = simd.minimum(lows, simd.load(rows, i)), simd.maximum(highs, simd.load(rows, i))
+    low, high = simd.smallest(lows), simd.largest(highs)
+    return (low + high) / 2, (high - low) / 2
+
+
+@inline
+def _sum_powers(
+    rows: np.ndarray, a: int, columns: np.ndarray, kept: np.ndarray, count: int, exponents: np.ndarray
+) -> None:
+    """The sums of two vectors, a and b. With the largest exponent kept apart, nothing underflows."""
+    lanes, stride = simd.lanes(rows), columns.shape[1]
+    b = a + lanes
+    xa, ya, za = simd.load(rows, a), simd.load(rows, _BLOCK + a), simd.load(rows, 2 * _BLOCK + a)
+    xb, yb, zb = simd.load(rows, b), simd.load(rows, _BLOCK + b), simd.load(rows, 2 * _BLOCK + b)
+    peak_a = peak_b = simd.splat(rows, _NOTHING)
+    total_a = total_b = simd.splat(rows, 0)
+    for start in range(0, count, _TILE):
+        size = min(_TILE, count - start)
+        earlier_a, earlier_b = peak_a, peak_b
+        for j in range(size):
+            at = simd.item(kept, start + j)
+            x, y = simd.item(columns, at), simd.item(columns, stride + at)
+            z, weight = simd.item(columns, 2 * stride + at), simd.item(columns, 3 * stride + at)
+            exponent_a = _exponent(xa - x, ya - y, za - z, weight)
+            exponent_b = _exponent(xb - x, yb - y, zb - z, weight)
+            simd.store(exponents, 2 * j * lanes, exponent_a)
+            simd.store(exponents, (2 * j + 1) * lanes, exponent_b)
+            peak_a, peak_b = simd.maximum(peak_a, exponent_a), simd.maximum(peak_b, exponent_b)
+        # A subtotal for each tile keeps the rounding of a long sum small.
+        sum_a = sum_b = simd.splat(rows, 0)
+        for j in range(size):
+            sum_a += simd.rough_exp2(simd.load(exponents, 2 * j * lanes) - peak_a)
+            sum_b += simd.rough_exp2(simd.load(exponents, (2 * j + 1) * lanes) - peak_b)
+        total_a = simd.fma(total_a, simd.exp2(earlier_a - peak_a), sum_a)
+        total_b = simd.fma(total_b, simd.exp2(earlier_b - peak_b), sum_b)
+    simd.store(rows, 3 * _BLOCK + a, peak_a)
+    simd.store(rows, 3 * _BLOCK + b, peak_b)
+    simd.store(rows, 4 * _BLOCK + a, total_a)
+    simd.store(rows, 4 * _BLOCK + b, total_b)
 
 
 @inline
 def _exponent(dx: float, dy: float, dz: float, weight: float) -> float:
     return weight - dx * dx - dy * dy - dz * dz
+
+
+@jit
+def _take_logs(totals: np.ndarray) -> None:
+    """Natural logs of positive float32 values, in place and within 2e-6, in a form that vectorises."""
+    bits, one = totals.view(np.int32), np.float32(1)
+    for i in range(len(bits)):
+        exponent = np.float32(np.int32((bits[i] >> 23) - 127))
+        mantissa = np.float32(np.int32(bits[i] & 0x7FFFFF)) * np.float32(2.0**-23) + one
+        z, series = (mantissa - one) / (mantissa + one), np.float32(0)
+        for power in (9, 7, 5, 3, 1):  # log(m) = 2 atanh(z)
+            series = series * z * z + np.float32(2 / power)
+        bits[i] = np.float32(exponent * np.float32(math.log(2)) + series * z).view(np.int32)
 
 
 @jit

@@ -43,7 +43,7 @@ def _trace(
     top: int,
     end: int,
 ) -> None:
-    """Sum each cell's contrast from still foreground to the background around it: if learned, and as it is."""
+    """Sum a cell's contrast from still foreground to the background around it: if learned, and as it is."""
     samples, still, verdicts = history.samples, history.still, history.verdicts
     height, width, _ = frame.shape
     words, gains = verdicts.view(np.uint64), history.light[newest, 0]

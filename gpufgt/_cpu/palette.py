@@ -13,6 +13,8 @@ _PIXELS_A_JOB = 1 << 16
 _BITMAP_WORDS = 1 << 18  # one bit for each 8-bit colour
 _BITMAP_PAYS = 100_000  # pixels; for fewer, clearing and scanning the bitmap costs more than hashing
 _HASHED_A_CALL = 1 << 22  # pixels between two chances for Ctrl-C
+# The top five bits of a level, three places apart.
+_INTERLEAVED = np.array([int(f"{level >> 3:b}", 8) for level in range(256)], np.uint16)
 _UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 
 
@@ -31,6 +33,24 @@ def spread(values: np.ndarray, places: np.ndarray) -> np.ndarray:
         lambda start, stop: _spread(values, places, result, start, stop), len(places), 2 * _PIXELS_A_JOB
     )
     return result
+
+
+@jit
+def order_by_colour(colours: np.ndarray) -> np.ndarray:
+    """An order of (n, 3) uint8 colours in which neighbours are alike: a counting sort along a Z curve."""
+    keys, starts = np.empty(len(colours), np.uint16), np.zeros(2**15 + 1, np.uint32)
+    for i in range(len(colours)):
+        keys[i] = (
+            _INTERLEAVED[colours[i, 0]] << 2 | _INTERLEAVED[colours[i, 1]] << 1 | _INTERLEAVED[colours[i, 2]]
+        )
+        starts[keys[i] + 1] += 1
+    for key in range(2**15):
+        starts[key + 1] += starts[key]
+    order = np.empty(len(colours), np.uint32)
+    for i in range(len(colours)):
+        order[starts[keys[i]]] = i
+        starts[keys[i]] += 1
+    return order
 
 
 @jit

@@ -1,21 +1,23 @@
 """Many colour models over many pixels at once."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from gpufgt import _color_tables as layout
 from gpufgt._arrays import Array, like
+from gpufgt._cpu.threads import run_jobs
 from gpufgt._devices import CPU, Device, choose_device, device_of
 from gpufgt.color.model import ColorModel
 from gpufgt.color.spaces import SPACES, check_pixels, convert, require_unit_range
-from gpufgt.color.table import join_tables
+from gpufgt.color.table import MANY_SAMPLES, join_tables
 
 _TINY_PAIRS = 10_000
 # A rough cost on the CPU, for choosing a device. About a tenth of a frame's pixels are distinct.
 _CPU_SECONDS_A_PAIR = 2e-11
+# Past this many pairs of a pixel and a sample, a model of many samples is cheaper through the transform.
+# The GPU's figure is an estimate, not a measurement on a card.
+_MOST_DIRECT_PAIRS = {"cpu": 3e8, "cuda": 2e10}
 
 
 def log_likelihoods(models: Iterable[ColorModel], pixels: Any, *, device: str | Device = "auto") -> Any:
@@ -26,20 +28,23 @@ def log_likelihoods(models: Iterable[ColorModel], pixels: Any, *, device: str | 
     1e-3 of the exact one before its rounding to float32, however far the colour lies from the samples.
 
     A GPU does it all in one kernel launch, from the raw pixels. The CPU evaluates each distinct colour once.
+    Models of thousands of samples go through `GaussTransform.log` instead, where that is cheaper.
     """
     models = _check_models(models)
     with device_of(pixels).scope(pixels):
         array = check_pixels(pixels)
     shape = (len(models), *array.shape[:-1])
-    pairs = array.size // 3 * sum(len(model._points) for model in models)
+    pairs = array.size // 3 * sum(len(model._table.samples) for model in models)
     chosen = choose_device(device, pixels, cpu_seconds=pairs * _CPU_SECONDS_A_PAIR)
     with chosen.scope(pixels):
         array = chosen.asarray(array)
+        large = [_transform_pays(model, array.size // 3, chosen) for model in models]
         if pairs == 0:
             values = chosen.xp.empty(shape, np.float32)
         elif chosen == CPU and pairs <= _TINY_PAIRS:
-            require_unit_range(array)
-            values = np.array([_sum_exactly(model, array.reshape(-1, 3)) for model in models], np.float32)
+            values = _sum_exactly(models, array)
+        elif any(large):
+            values = _sum_by_size(models, large, array, chosen)
         else:
             values = _sum_directly(models, array, chosen)
         return like(values.reshape(shape), pixels)
@@ -65,9 +70,41 @@ def _sum_directly(models: list[ColorModel], pixels: Array, device: Device) -> Ar
     return values
 
 
-def _sum_exactly(model: ColorModel, pixels: np.ndarray) -> np.ndarray:
-    """Plain NumPy, so that a tiny call compiles nothing."""
-    steps = (convert(pixels, SPACES[model.space])[:, None] - model._points) / model._bandwidth
-    exponents = math.log(2) * model._table.samples[:, 3] - 0.5 * np.square(steps).sum(axis=2)
-    peak = exponents.max(axis=1)
-    return model._table.header[layout.OFFSET] + peak + np.log(np.exp(exponents - peak[:, None]).sum(axis=1))
+def _sum_exactly(models: list[ColorModel], pixels: np.ndarray) -> np.ndarray:
+    require_unit_range(pixels)
+    targets = _coordinates_by_space(models, pixels.reshape(-1, 3))
+    return np.array([model._table.log_exactly(targets[model.space]) for model in models], np.float32)
+
+
+def _transform_pays(model: ColorModel, pixel_count: int, device: Device) -> bool:
+    samples = len(model._table.samples)
+    return samples >= MANY_SAMPLES and samples * pixel_count > _MOST_DIRECT_PAIRS[device.name]
+
+
+def _sum_by_size(models: list[ColorModel], large: list[bool], pixels: Array, device: Device) -> Array:
+    """At each distinct colour, the large models through the transform and the others directly."""
+    require_unit_range(pixels)
+    palette = device.loops("palette")
+    colours, places = palette.distinct(pixels.reshape(-1, 3))
+    values = device.xp.empty((len(models), len(colours)), np.float32)
+    large_rows, small_rows = np.flatnonzero(large).tolist(), np.flatnonzero(np.logical_not(large))
+    if len(small_rows):
+        values[device.asarray(small_rows)] = _sum_directly(
+            [models[row] for row in small_rows], colours, device
+        )
+    targets = _coordinates_by_space([models[row] for row in large_rows], colours)
+
+    def fill(index: int) -> None:
+        model = models[large_rows[index]]
+        values[large_rows[index]] = model._table.log_by_transform(targets[model.space])
+
+    if device == CPU:
+        run_jobs(fill, len(large_rows))  # one model's serial steps overlap another's
+    else:
+        for index in range(len(large_rows)):
+            fill(index)
+    return palette.spread(values, places)
+
+
+def _coordinates_by_space(models: list[ColorModel], pixels: Array) -> dict[str, Array]:
+    return {space: convert(pixels, SPACES[space]) for space in {model.space for model in models}}

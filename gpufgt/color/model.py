@@ -10,7 +10,7 @@ import numpy as np
 from gpufgt._arrays import as_array, to_host
 from gpufgt._devices import device_of
 from gpufgt.color.spaces import SPACES, check_pixels, check_space, convert, require_unit_range
-from gpufgt.color.table import Table, build_table
+from gpufgt.color.table import Table
 
 _NARROWEST, _WIDEST = 1e-6, 1e6
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -88,7 +88,10 @@ class ColorModel:
         points, weights = self._draw(pixels, weights, min(limits, default=None))
         if len(points):
             newest = slice(-self._max_samples if self._max_samples else None, None)
-            self._keep(np.vstack([self._points, points])[newest], np.hstack([self._weights, weights])[newest])
+            self._keep(
+                np.concatenate([self._points, points])[newest],
+                np.concatenate([self._weights, weights])[newest],
+            )
 
     def __repr__(self) -> str:
         return (
@@ -98,7 +101,7 @@ class ColorModel:
 
     def _keep(self, points: np.ndarray, weights: np.ndarray) -> None:
         self._points, self._weights = points, weights
-        self._table: Table = build_table(points, weights, self._bandwidth, SPACES[self._space])
+        self._table = Table(points, weights, self._bandwidth, SPACES[self._space])
 
     def _draw(self, pixels: Any, weights: Any, limit: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Coordinates and weights of at most `limit` pixels. Only those pixels leave a GPU."""

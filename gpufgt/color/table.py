@@ -1,45 +1,79 @@
-"""One model's samples, scaled for the loops, and the limit of float32 for them."""
+"""One model's samples, made ready for the loops or for the transform, and the limit of float32 for them."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+import gpufgt
 from gpufgt import _color_tables as layout
+from gpufgt._arrays import Array
+from gpufgt._devices import CPU, Device, device_of
 from gpufgt.color.spaces import Space
+
+MANY_SAMPLES = 2000
+"""From here on a model merges equal samples, and may be evaluated through `GaussTransform.log`."""
 
 # Of the promised 1e-3, this much goes to rounding in the exponents, and the rest to exp and the sum.
 _EXPONENT_TOLERANCE = 6e-4
+_TRANSFORM_TOLERANCE = 9.9e-4
 _FLOAT32_ROUNDOFF = 2.0**-24
 # Terms this many powers of two below the largest cannot change a sum, however wrong they are.
 _NEGLIGIBLE = 48
 
 
-@dataclass(frozen=True)
 class Table:
-    """A header and samples, as `gpufgt._color_tables` describes them."""
+    """The density with (n, d) `points`, positive `weights` and a (d,) `bandwidth`.
 
-    header: np.ndarray
-    samples: np.ndarray
+    `header` and `samples` are as `gpufgt._color_tables` describes them.
+    """
+
+    def __init__(self, points: np.ndarray, weights: np.ndarray, bandwidth: np.ndarray, space: Space) -> None:
+        if len(points) >= MANY_SAMPLES:
+            points, weights = _merge_equal(points, weights)
+        self._points, self._weights, self._bandwidth = points, weights, bandwidth
+        self._fields: dict[Device, Any] = {}
+        heaviest, channels = weights.max(), space.channels
+
+        centre, scale, self.samples = np.zeros(3), np.zeros(3), np.zeros((len(points), 4))
+        centre[channels] = (points.min(axis=0) + points.max(axis=0)) / 2
+        scale[channels] = math.sqrt(0.5 / math.log(2)) / bandwidth
+        self.samples[:, channels] = positions = (points - centre[channels]) * scale[channels]
+        self.samples[:, 3] = np.log2(weights) - math.log2(heaviest)
+
+        self.header = np.zeros(layout.HEADER_SIZE)
+        self.header[layout.CENTRE : layout.CENTRE + 3] = centre
+        self.header[layout.SCALE : layout.SCALE + 3] = scale
+        kernel_volume = math.prod(bandwidth * math.sqrt(2 * math.pi))
+        self.header[layout.OFFSET] = -math.log((weights / heaviest).sum() * kernel_volume)
+        self.header[layout.FLOAT32_FLOOR] = float32_floor(math.sqrt(np.square(positions).sum(axis=1).max()))
+        self.header[layout.CONVERSION] = space.conversion
+
+    def log_exactly(self, targets: np.ndarray) -> np.ndarray:
+        """The log-density at (m, d) coordinates, in plain NumPy, so that a tiny call compiles nothing."""
+        steps = (targets[:, None] - self._points) / self._bandwidth
+        exponents = math.log(2) * self.samples[:, 3] - 0.5 * np.square(steps).sum(axis=2)
+        peak = exponents.max(axis=1)
+        return self.header[layout.OFFSET] + peak + np.log(np.exp(exponents - peak[:, None]).sum(axis=1))
+
+    def log_by_transform(self, targets: Array) -> Array:
+        """The log-density at (m, d) coordinates on any device. The work on the samples is kept."""
+        device = device_of(targets)
+        if device not in self._fields:
+            self._fields[device] = gpufgt.GaussTransform(
+                self._points,
+                self._weights / self._weights.max(),
+                bandwidth=self._bandwidth,
+                device=device.name,
+            )
+        return self._fields[device].log(targets, _TRANSFORM_TOLERANCE) + float(self.header[layout.OFFSET])
 
 
-def build_table(points: np.ndarray, weights: np.ndarray, bandwidth: np.ndarray, space: Space) -> Table:
-    """The table of the density with (n, d) `points`, positive `weights` and a (d,) `bandwidth`."""
-    centre, scale, samples = np.zeros(3), np.zeros(3), np.zeros((len(points), 4))
-    centre[space.channels] = (points.min(axis=0) + points.max(axis=0)) / 2
-    scale[space.channels] = math.sqrt(0.5 / math.log(2)) / bandwidth
-    samples[:, space.channels] = (points - centre[space.channels]) * scale[space.channels]
-    samples[:, 3] = np.log2(weights) - math.log2(weights.max())
-
-    header = np.zeros(layout.HEADER_SIZE)
-    header[layout.CENTRE : layout.CENTRE + 3] = centre
-    header[layout.SCALE : layout.SCALE + 3] = scale
-    kernel_volume = np.prod(bandwidth * math.sqrt(2 * math.pi))
-    header[layout.OFFSET] = -math.log((weights / weights.max()).sum() * kernel_volume)
-    header[layout.FLOAT32_FLOOR] = float32_floor(math.sqrt(np.square(samples[:, :3]).sum(axis=1).max()))
-    header[layout.CONVERSION] = space.conversion
-    return Table(header, samples)
+def _merge_equal(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    channels = points.shape[1]
+    merged, places = CPU.loops("palette").distinct(np.pad(points, ((0, 0), (0, 3 - channels))))
+    return merged[:, :channels].copy(), np.bincount(places, np.maximum(weights / weights.max(), 1e-300))
 
 
 def float32_floor(radius: float) -> float:

@@ -23,12 +23,12 @@ class BackgroundModel:
     among its neighbours. Each pixel's bandwidths come from the median difference between its consecutive
     samples. Foreground is not learned, so people who stop stay in the mask; the mark left by someone who was
     in the first frame is recognised by its outline and goes within about ten frames. Changes of exposure or
-    white balance are measured and divided out. The state takes 55 bytes a pixel.
+    white balance are measured and divided out. The state takes 57 bytes a pixel.
 
     Parameters
     ----------
     sensitivity : from 0.1 to 10. It divides the least bandwidths, so 2 finds changes half as large.
-    shadow : the lightness of the deepest shadow, as a share of the lit background's. 1 keeps shadows in the mask.
+    shadow : the deepest shadow's lightness, as a share of the lit background's. 1 keeps shadows in the mask.
     interval : frames between two samples.
     patience : frames after which something that does not move becomes background, up to 60,000.
     device : "auto", "cpu" or "cuda". It is settled by the first frame.

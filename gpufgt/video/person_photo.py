@@ -34,8 +34,8 @@ WEIGHTS = np.array(
 def segment_person(photo: Any, mask: Any, *, device: str | Device = "auto") -> Any:
     """Label one upright person: uint8 (height, width), 0 outside `mask`, 1 head, 2 torso and 3 bottom.
 
-    `photo` is (height, width, 3) RGB or (height, width) grey, as uint8, uint16 or floats from 0 to 1. `mask` is
-    not zero on the person, who should be seen from head to foot. The result is the photo's kind of array.
+    `photo` is (height, width, 3) RGB or (height, width) grey, as uint8, uint16 or floats from 0 to 1. `mask`
+    is not zero on the person, who should be seen from head to foot. The result is the photo's kind of array.
 
     Each blob's kernel density is sampled from its confidence band (Elgammal, Duraiswami and Davis, 2001). A
     pixel's odds are a product of those densities and its position, smoothed within areas of one colour, so

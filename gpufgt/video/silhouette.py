@@ -49,7 +49,7 @@ class Silhouette:
         return splu((sparse.diags_array(1 + links.sum(axis=1)) - links).tocsc()).solve(values)
 
     def to_pixels(self, labels: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-        """Labels for the mask's (n, 3) `pixels`. Where cells disagree, a pixel follows those of its colour."""
+        """Labels for the mask's (n, 3) `pixels`. Where cells disagree, a pixel follows its colour."""
         grid = np.where(self.numbers >= 0, labels[self.numbers], 0)
         lowest = ndimage.minimum_filter(np.where(grid > 0, grid, labels.max()), 3)
         result = grid.ravel()[self.owners]

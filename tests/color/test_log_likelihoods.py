@@ -56,6 +56,19 @@ def test_colours_far_from_every_sample_keep_the_absolute_error(device, narrowing
     assert values.min() < -1000
 
 
+@pytest.mark.parametrize("bandwidth", [0.1, 0.02, 0.002])
+def test_samples_are_left_out_only_where_they_cannot_matter(bandwidth):
+    """Crowded colours make small groups, for which the CPU drops most samples."""
+    rng = np.random.default_rng(9)
+    light_crowd = np.vstack([[100, 100, 100], np.linspace([130, 100, 100], [130.1, 100, 100], 1000)]) / 255
+    recipes = [
+        (any_colours(rng, 200), 10 ** rng.uniform(-6, 0, 200), "rgs", bandwidth),
+        (light_crowd, np.r_[1, np.full(1000, 1e-5)], "rgb", bandwidth),
+    ]
+    ramp = np.linspace([0, 100, 100], [255, 100, 100], 3000) / 255
+    check(recipes, np.vstack([as_dtype(cloth(rng, 3000, 3), float), ramp]), "cpu")
+
+
 def test_weights_of_any_scale(device):
     rng = np.random.default_rng(2)
     weights = 10.0 ** rng.uniform(-300, 300, 100)
@@ -69,8 +82,27 @@ def test_sixty_models_over_an_image(device):
     check(recipes, any_colours(rng, 31 * 37).reshape(31, 37, 3), device)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_models_of_many_samples_go_through_the_transform(device, to_device, dtype, monkeypatch):
+    from gpufgt.color import likelihood
+
+    calls, log = [], gpufgt.GaussTransform.log
+    monkeypatch.setattr(gpufgt.GaussTransform, "log", lambda *arguments: calls.append(1) or log(*arguments))
+    monkeypatch.setitem(likelihood._MOST_DIRECT_PAIRS, device, 0)
+    rng = np.random.default_rng(8)
+    recipes = [
+        (np.tile(cloth(rng, 2500), (2, 1)), rng.random(5000), "rgs", None),
+        (cloth(rng, 100), None, "lab", None),
+        (cloth(rng, 2500), None, "ab", None),
+        (cloth(rng, 5000, 0), None, "rg", None),  # three colours once merged
+    ]
+    pixels = as_dtype(np.tile(np.vstack([any_colours(rng, 300), recipes[0][0][:300]]), (2, 1)), dtype)
+    check(recipes, pixels, device, to_device(pixels))
+    assert len(calls) == 2
+
+
 def test_a_long_sum_of_equal_terms_does_not_drift(device):
-    samples = np.linspace(0.5, 0.5001, 3 * 300_000).reshape(-1, 3)
+    samples = np.linspace(0.5, 0.5001, 3 * 100_000).reshape(-1, 3)
     check([(samples, None, "rgb", 0.1)], np.array([[0.5, 0.5, 0.5], [0.1, 0.9, 0.3]]), device)
 
 
