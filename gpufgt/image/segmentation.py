@@ -26,6 +26,7 @@ _MERGE_LIMITS = 0.022, 0.057
 _VIVID = 10 * _CHROMA_GAIN * _STEPS  # the standard deviation of (a, b) in a vivid photo
 # Joining is transitive, so at the full range radius one region would flood through every soft edge.
 _JOIN_SHARE = 0.15
+_CHANCE_WORTH = 15  # of a border in pure noise, counted in pixels; it matters in thumbnails only
 _NOISE_SHARE = 0.375  # variation under this share of the range radius does not count as texture
 
 
@@ -85,6 +86,7 @@ def mean_shift_segment(
         labels, count = _join_modes(chosen, colours, climb, radius, min_size)
         if coarseness and count > 1:
             moments = to_host(chosen.loops("regions").sum_moments(colours, labels, count))
+            limit = max(limit, _CHANCE_WORTH / area**0.75)
             borders = _borders(labels, count)
             merged = merge_regions(moments, *borders, _NOISE_SHARE * radius, coarseness * limit)
             labels = chosen.asarray(merged, np.int32)[labels]

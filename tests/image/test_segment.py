@@ -116,6 +116,14 @@ def test_grey_photos_keep_faint_soft_edges(channels):
     np.testing.assert_array_equal(mean_shift_segment(photo[:, :, None].repeat(channels, 2)), truth)
 
 
+@pytest.mark.parametrize("noise", [5, 20])
+def test_noisy_grey_shapes(noise):
+    truth = shapes(120)
+    photo = np.array([40, 120, 220, 160, 60])[truth] + np.random.default_rng(0).normal(0, noise, truth.shape)
+    labels = mean_shift_segment(photo.clip(0, 255).astype(np.uint8))
+    assert labels.max() == 4 and adjusted_rand_score(truth.ravel(), labels.ravel()) > 0.97
+
+
 def test_types_agree():
     photo = paint(shapes(60), 25).astype(np.uint8)
     labels = mean_shift_segment(photo, coarseness=0)
@@ -132,9 +140,9 @@ def test_a_speck_joins_the_neighbour_nearest_in_colour(device):
 
 
 def test_a_texture_is_one_region_and_a_faint_step_is_two():
-    photo = np.full((240, 240), 200, np.uint8)
+    photo = np.full((240, 240, 3), 200, np.uint8)
     photo[120:] = 225
-    photo[:, :120] = np.random.default_rng(0).integers(20, 140, (40, 20)).repeat(6, 0).repeat(6, 1)
+    photo[:, :120] = np.random.default_rng(0).integers(20, 140, (40, 20, 3)).repeat(6, 0).repeat(6, 1)
     assert mean_shift_segment(photo, coarseness=0).max() > 50
     labels = mean_shift_segment(photo)
     assert np.bincount(labels[:, :120].ravel()).max() > 0.9 * 240 * 120
