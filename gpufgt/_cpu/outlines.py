@@ -4,6 +4,8 @@ Learning something that has arrived would draw an outline into the background. L
 something that has left would erase one.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gpufgt._background_state import FOREGROUND, NEVER, History, Rules
@@ -67,7 +69,8 @@ def _trace(
                         continue
                     learned = kept = seen = 0
                     for channel in range(3):
-                        here, there = np.int64(frame[y, x, channel]), np.int64(frame[v, u, channel])
+                        here: Any = np.int64(frame[y, x, channel])  # Numba's `int` would keep it unsigned
+                        there: Any = np.int64(frame[v, u, channel])
                         behind = _lit(samples[v, newest, channel, u], gains[channel]) if hidden else there
                         learned += abs(here - behind)
                         kept += abs(_lit(samples[y, newest, channel, x], gains[channel]) - behind)
@@ -110,5 +113,5 @@ def _judge_regions(
 def _root(parents: np.ndarray, index: int) -> int:
     while parents[index] != index:
         parents[index] = parents[parents[index]]
-        index = np.int64(parents[index])
+        index = parents[index]
     return index

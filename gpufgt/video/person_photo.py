@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import as_array, like, to_host
-from gpufgt._devices import Device, choose_device, device_of
+from gpufgt._devices import choose_device, device_of
 from gpufgt.transform import gauss_transform
 from gpufgt.video.background import check_frame
 from gpufgt.video.parts import BANDS, BOTTOM, HEAD, TORSO
@@ -31,7 +31,7 @@ WEIGHTS = np.array(
 """From `cues` to the log-odds of head and of bottom. `benchmarks/quality/body_parts.py --fit` prints them."""
 
 
-def segment_person(photo: Any, mask: Any, *, device: str | Device = "auto") -> Any:
+def segment_person(photo: Any, mask: Any, *, device: str = "auto") -> Any:
     """Label one upright person: uint8 (height, width), 0 outside `mask`, 1 head, 2 torso and 3 bottom.
 
     `photo` is (height, width, 3) RGB or (height, width) grey, as uint8, uint16 or floats from 0 to 1. `mask`
@@ -68,7 +68,7 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, slice]:
     return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
-def cues(body: Silhouette, device: str | Device = "auto") -> np.ndarray:
+def cues(body: Silhouette, device: str = "auto") -> np.ndarray:
     """(cells, 9): one, log height and offset; then, smoothed, the last two again, the likeness to skin, and
     the log-density under each of the three blobs.
     """

@@ -198,6 +198,16 @@ def test_a_device_frame_never_touches_the_host(hostcuda):
     )
 
 
+def test_the_density_kernel_is_light_on_registers_and_instructions():
+    from tests.cuda.nvrtc import compiled
+
+    built = compiled("background", "weigh_evidence")
+    loop = built.inner_loop("MUFU.EX2")
+    assert loop.total() / loop["MUFU.EX2"] <= 65
+    assert built.registers <= 64
+    assert built.stack_bytes == 0
+
+
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
     height=st.integers(1, 40),

@@ -1,0 +1,54 @@
+"""How the light has changed since each of the background's samples, from medians over a grid of pixels."""
+
+import numpy as np
+
+from gpufgt._background_state import FOREGROUND, PROBE_COLUMNS, PROBE_ROWS, SLOTS
+from gpufgt._cpu.jit import inline, jit
+
+_GAIN_UNIT, _NOISE_UNIT = 1024, 32  # medians are taken over integers below 2 ** 13
+
+
+@jit
+def probe_light(frame: np.ndarray, samples: np.ndarray, verdicts: np.ndarray, light: np.ndarray) -> None:
+    """Fill `light`. Probes on foreground or on clipped highlights are left out if enough remain."""
+    height, width, _ = frame.shape
+    probes = PROBE_ROWS * PROBE_COLUMNS
+    now, then = np.empty((3, probes), np.float32), np.empty((SLOTS, 3, probes), np.float32)
+    usable, keys = np.empty(probes, np.bool_), np.empty(probes, np.int16)
+    for i in range(probes):
+        y = (2 * (i // PROBE_COLUMNS) + 1) * height // (2 * PROBE_ROWS)
+        x = (2 * (i % PROBE_COLUMNS) + 1) * width // (2 * PROBE_COLUMNS)
+        usable[i] = not verdicts[y, x] & FOREGROUND
+        for channel in range(3):
+            now[channel, i] = frame[y, x, channel]
+            for slot in range(SLOTS):
+                then[slot, channel, i] = samples[y, slot, channel, x]
+    for slot in range(SLOTS):
+        for channel in range(3):
+            new, old, count = now[channel], then[slot, channel], 0
+            for i in range(probes):
+                count += usable[i] & (max(new[i], old[i]) < 255)
+            everywhere = 8 * count < probes
+            count = probes if everywhere else count
+            for measure in range(2):
+                gain = light[slot, 0, channel]
+                for i in range(probes):
+                    ratio = (new[i] + np.float32(1)) / (old[i] + np.float32(1)) * np.float32(_GAIN_UNIT)
+                    noise = abs(new[i] - min(gain * old[i], np.float32(255))) * np.float32(_NOISE_UNIT)
+                    used = everywhere | usable[i] & (max(new[i], old[i]) < 255)
+                    keys[i] = min(noise if measure else ratio, np.float32(8191)) if used else np.float32(8191)
+                light[slot, measure, channel] = _median(keys, count) / (
+                    _NOISE_UNIT if measure else _GAIN_UNIT
+                )
+
+
+@inline
+def _median(keys: np.ndarray, count: int) -> int:
+    """The middle of the `count` smallest keys, found one bit at a time."""
+    median = 0
+    for bit in range(12, -1, -1):
+        trial, below = np.int16(median | 1 << bit), np.int16(0)
+        for i in range(len(keys)):
+            below = np.int16(below + (keys[i] < trial))
+        median = int(trial) if below <= count // 2 else median
+    return median
