@@ -31,8 +31,15 @@ def check_samples(X: Any, estimator: Any = None, *, reset: bool = True, name: st
             require_finite(array, name)
         except ValueError as error:
             raise ValueError(f"Input {name} contains NaN or infinity: {error}") from None
-    if estimator is not None:
-        validate_data(estimator, X if hasattr(X, "columns") else array, reset=reset, skip_check_array=True)
+    if estimator is None:
+        return array
+    # scikit-learn's search for feature names takes longer than a small estimate, so plain arrays skip it.
+    named = hasattr(X, "columns")
+    plain = not named and not hasattr(estimator, "feature_names_in_")
+    if plain and (reset or array.shape[1] == estimator.n_features_in_):
+        estimator.n_features_in_ = array.shape[1]
+    else:
+        validate_data(estimator, X if named else array, reset=reset, skip_check_array=True)
     return array
 
 

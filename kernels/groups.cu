@@ -1,7 +1,9 @@
-// Groups points by grid cell with an open-addressing hash table. A slot holds the lowest row of its cell,
-// or `count` while it is free, so the groups do not depend on the order in which threads arrive.
+// Numbers grid cells with an open-addressing hash table. `known` cells have numbers, and a member each, from
+// earlier calls. While a batch goes in, a new cell's slot holds `known` plus the lowest row in that cell,
+// so the numbers do not depend on the order in which threads arrive.
 #include "common.cuh"
 
+constexpr u64 FREE = ~0ull;
 constexpr u64 MIXER = 0x9E3779B97F4A7C15ull;
 
 // A side of zero, or one so small that the quotient overflows, keeps the value itself.
@@ -13,36 +15,47 @@ __device__ inline u64 cell_key(double value, double side) {
 
 __device__ inline u64 mix(u64 bits) { return (bits ^ (bits >> 32)) * MIXER; }
 
-__global__ void groups_insert(const double* __restrict__ points, const double* __restrict__ sides, i64 count,
-                              int dimensions, u64* table, u64 mask, i64* __restrict__ slots) {
-    const u64 row = thread_index();
-    if (row >= u64(count)) return;
+__global__ void groups_insert(const double* __restrict__ points, int dimensions,
+                              const double* __restrict__ members, u64 known, u64* table, i64* __restrict__ slots,
+                              i64 count, const double* __restrict__ sides, u64 mask) {
+    const i64 row = thread_index();
+    if (row >= count) return;
     const double* point = points + row * dimensions;
+    const u64 claim = known + row;
     u64 mixed = 0;
     for (int axis = 0; axis < dimensions; ++axis) mixed = mix(mixed ^ cell_key(point[axis], sides[axis]));
     for (u64 slot = (mix(mixed) >> 24) & mask;; slot = (slot + 1) & mask) {
-        // A slot never changes its cell and its row only falls, so a stale read is safe. Reading first
+        // A slot never changes its cell and its value only falls, so a stale read is safe. Reading first
         // keeps a million points in one cell from queueing on one atomic.
         u64 holder = *static_cast<volatile u64*>(table + slot);
-        if (holder == u64(count)) holder = atomicCAS(table + slot, u64(count), row);
+        if (holder == FREE) holder = atomicCAS(table + slot, FREE, claim);
+        if (holder == FREE) holder = claim;
+        const double* other = holder < known ? members + holder * dimensions : points + (holder - known) * dimensions;
         bool same = true;
-        for (int axis = 0; holder != u64(count) && same && axis < dimensions; ++axis) {
-            same = cell_key(points[holder * dimensions + axis], sides[axis]) == cell_key(point[axis], sides[axis]);
+        for (int axis = 0; same && axis < dimensions; ++axis) {
+            same = cell_key(other[axis], sides[axis]) == cell_key(point[axis], sides[axis]);
         }
         if (same) {
-            if (row < holder && holder != u64(count)) atomicMin(table + slot, row);
+            if (claim < holder) atomicMin(table + slot, claim);
             slots[row] = i64(slot);
             return;
         }
     }
 }
 
-// Replaces each row's slot by the first row of its cell, and marks those first rows.
-__global__ void groups_find_leaders(const u64* __restrict__ table, i64 count, i64* __restrict__ slots,
-                                    bool* __restrict__ leads) {
+__global__ void groups_find_leaders(const u64* __restrict__ table, const i64* __restrict__ slots, u64 known,
+                                    i64 count, bool* __restrict__ leads) {
     const i64 row = thread_index();
-    if (row >= count) return;
-    const i64 leader = i64(table[slots[row]]);
-    slots[row] = leader;
-    leads[row] = leader == row;
+    if (row < count) leads[row] = table[slots[row]] == known + row;
+}
+
+// One thread for each new cell, whose first row is in `firsts`.
+__global__ void groups_number(const double* __restrict__ points, int dimensions, double* __restrict__ members,
+                              u64 known, u64* __restrict__ table, const i64* __restrict__ slots,
+                              const i64* __restrict__ firsts, i64 count) {
+    const i64 cell = thread_index();
+    if (cell >= count) return;
+    const i64 row = firsts[cell], number = i64(known) + cell;
+    table[slots[row]] = u64(number);
+    for (int axis = 0; axis < dimensions; ++axis) members[number * dimensions + axis] = points[row * dimensions + axis];
 }

@@ -1,11 +1,8 @@
 // Mean-shift steps and nearest centres. One thread owns one point. Lengths are in bandwidths (`unit`).
 #include "common.cuh"
 
-constexpr double TOLERANCE = 1e-3;  // scikit-learn's
+constexpr double FLAT_TOLERANCE = 1e-3;  // scikit-learn's
 constexpr double SNAP = 256;
-constexpr double STRIDE = 0.25;  // the longest extrapolated move
-constexpr double BEND = 0.5;     // the share by which the step may change over such a move
-constexpr double MAX_GAIN = 1e6;
 
 // Each row of `sums` is a window's mass, then its moment about the point.
 // On whole-number data, points lie exactly on the window's rim, so the mean must have scikit-learn's last
@@ -29,15 +26,17 @@ __global__ void modes_advance_flat(const double* __restrict__ sums, double* __re
         points[axis] = mean;
         length += move * move;
     }
-    moving[row] = length > TOLERANCE * TOLERANCE;
+    moving[row] = length > FLAT_TOLERANCE * FLAT_TOLERANCE;
 }
 
 // Each row of `steps` is a log-mass, then the step. Each row of `memory` is the last gain, then the last step.
 // If the step changes by `trend` each time, `gain` steps add up to gain * (step + (gain - 1) / 2 * trend).
-// The same trend tells how far the path has still to go: length^2 / change.
+// Such a move is at most `stride` long, and the step changes over it by at most the share `bend`. The trend
+// also tells how far the path has still to go, length^2 / change; it stops once that is within `tolerance`.
 __global__ void modes_advance_smooth(const double* __restrict__ steps, double* __restrict__ points,
-                                     double* __restrict__ memory, const double* __restrict__ unit, double noise,
-                                     i64 count, int dimensions, bool* __restrict__ moving) {
+                                     double* __restrict__ memory, const double* __restrict__ unit,
+                                     double stride, double bend, double tolerance, double noise, i64 count,
+                                     int dimensions, bool* __restrict__ moving) {
     const i64 row = thread_index();
     if (row >= count) return;
     steps += row * (1 + dimensions);
@@ -55,9 +54,7 @@ __global__ void modes_advance_smooth(const double* __restrict__ steps, double* _
     length = sqrt(length);
     change = sqrt(change);
     double gain = 1;
-    if (length > noise) {
-        gain = fmax(1.0, fmin(fmin(2 * last_gain, MAX_GAIN), fmin(STRIDE / length, BEND * length / change)));
-    }
+    if (last_gain > 0 && length > noise) gain = fmax(1.0, fmin(stride / length, bend * length / change));
     bool moved = false;
     for (int axis = 0; axis < dimensions; ++axis) {
         const double step = steps[1 + axis], trend = (step - memory[1 + axis]) * per_step;
@@ -67,7 +64,7 @@ __global__ void modes_advance_smooth(const double* __restrict__ steps, double* _
         moved |= next != old;
     }
     memory[0] = gain;
-    const bool arrived = alignment < 0 && length * length < TOLERANCE * fmin(change, length);
+    const bool arrived = alignment < 0 && length * length < tolerance * fmin(change, length);
     moving[row] = moved && length > noise && !arrived;
 }
 

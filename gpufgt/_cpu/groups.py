@@ -8,27 +8,26 @@ _CHUNK_VALUES = 2**22
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def group(points: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each group, in increasing order, and the group of each row."""
-    count = len(points)
-    table = np.zeros(1 << (3 * count // 2).bit_length(), np.uint32 if count < 2**32 else np.int64)
-    keys, firsts, groups = np.empty_like(points), np.empty(count, np.int64), np.empty(count, np.int64)
-    found, step = 0, max(1, _CHUNK_VALUES // len(sides))
-    for start in range(0, count, step):
-        stop = min(start + step, count)
-        found = _insert(
-            frozen(points),
-            frozen(sides),
-            start,
-            stop,
-            found,
-            table,
-            keys,
-            keys.view(np.uint64),
-            firsts,
-            groups,
+class Cells:
+    """Numbers the cells `rint(point / sides)` in the order in which they are first met."""
+
+    def __init__(self, sides: np.ndarray, capacity: int) -> None:
+        self.count, self.capacity, self._sides = 0, capacity, frozen(sides)
+        self._table = np.zeros(
+            1 << (3 * capacity // 2).bit_length(), np.uint32 if capacity < 2**32 else np.int64
         )
-    return firsts[:found], groups
+        self._keys = np.empty((capacity, len(sides)))
+
+    def add(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that open new cells, in increasing order, and the number of each row's cell."""
+        assert self.count + len(points) <= self.capacity
+        known, step = self.count, max(1, _CHUNK_VALUES // len(self._sides))
+        firsts, numbers = np.empty(known + len(points), np.int64), np.empty(len(points), np.int64)
+        arrays = (self._table, self._keys, self._keys.view(np.uint64), firsts, numbers)
+        for start in range(0, len(points), step):
+            stop = min(start + step, len(points))
+            self.count = _insert(frozen(points), self._sides, start, stop, self.count, *arrays)
+        return firsts[known : self.count], numbers
 
 
 @jit

@@ -8,11 +8,8 @@ from scipy.spatial import cKDTree
 from gpufgt._cpu.jit import frozen, jit
 from gpufgt._cpu.threads import run_chunks
 
-_TOLERANCE = 1e-3
+_FLAT_TOLERANCE = 1e-3
 _SNAP = 256.0
-_STRIDE = 0.25
-_BEND = 0.5
-_MAX_GAIN = 1e6
 _ROWS = 32_768
 _TILE = 256
 
@@ -27,13 +24,16 @@ def advance_flat(sums: np.ndarray, points: np.ndarray, unit: np.ndarray) -> np.n
 
 
 def advance_smooth(
-    steps: np.ndarray, points: np.ndarray, memory: np.ndarray, unit: np.ndarray, noise: float
+    steps: np.ndarray, points: np.ndarray, memory: np.ndarray, unit: np.ndarray, limits: tuple[float, ...]
 ) -> np.ndarray:
-    """Move points, in place, by one or more steps. `memory` starts as zeros. Returns which should go on."""
+    """Move points, in place, by one or more steps. `memory` starts as zeros. Returns which should go on.
+
+    `limits` holds the stride, the bend, the tolerance and the noise.
+    """
     moving = np.empty(len(points), bool)
 
     def job(a: int, b: int) -> None:
-        _advance_smooth(steps[a:b], points[a:b], memory[a:b], frozen(unit), noise, moving[a:b])
+        _advance_smooth(steps[a:b], points[a:b], memory[a:b], frozen(unit), limits, moving[a:b])
 
     run_chunks(job, len(points), _ROWS)
     return moving
@@ -71,7 +71,7 @@ def _advance_flat(sums: np.ndarray, points: np.ndarray, unit: np.ndarray, moving
             new = snapped / mass if exact else old + moment / mass
             points[row, axis] = new
             length += ((new - old) / unit[axis]) ** 2
-        moving[row] = length > _TOLERANCE**2
+        moving[row] = length > _FLAT_TOLERANCE**2
 
 
 @jit
@@ -80,9 +80,10 @@ def _advance_smooth(
     points: np.ndarray,
     memory: np.ndarray,
     unit: np.ndarray,
-    noise: float,
+    limits: tuple[float, ...],
     moving: np.ndarray,
 ) -> None:
+    stride, bend, tolerance, noise = limits
     for row in range(len(points)):
         last_gain = memory[row, 0]
         per_step = 1 / last_gain if last_gain > 0 else 0.0
@@ -95,8 +96,8 @@ def _advance_smooth(
             alignment += step * trend
         length, change = math.sqrt(length), math.sqrt(change)
         gain = 1.0
-        if length > noise:
-            gain = max(1.0, min(2 * last_gain, _MAX_GAIN, _STRIDE / length, _BEND * length / change))
+        if last_gain > 0 and length > noise:
+            gain = max(1.0, min(stride / length, bend * length / change))
         moved = False
         for axis in range(len(unit)):
             step, old = steps[row, 1 + axis], points[row, axis]
@@ -105,7 +106,7 @@ def _advance_smooth(
             memory[row, 1 + axis] = step
             moved |= points[row, axis] != old
         memory[row, 0] = gain
-        arrived = alignment < 0 and length * length < _TOLERANCE * min(change, length)
+        arrived = alignment < 0 and length * length < tolerance * min(change, length)
         moving[row] = moved and length > noise and not arrived
 
 

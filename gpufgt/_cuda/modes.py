@@ -18,10 +18,15 @@ def advance_flat(sums: Array, points: Array, unit: np.ndarray) -> Array:
     return moving
 
 
-def advance_smooth(steps: Array, points: Array, memory: Array, unit: np.ndarray, noise: float) -> Array:
-    """Move points, in place, by one or more steps. `memory` starts as zeros. Returns which should go on."""
+def advance_smooth(
+    steps: Array, points: Array, memory: Array, unit: np.ndarray, limits: tuple[float, ...]
+) -> Array:
+    """Move points, in place, by one or more steps. `memory` starts as zeros. Returns which should go on.
+
+    `limits` holds the stride, the bend, the tolerance and the noise.
+    """
     moving = cupy.empty(len(points), bool)
-    arguments = (steps, points, memory, cupy.asarray(unit), noise, *points.shape, moving)
+    arguments = (steps, points, memory, cupy.asarray(unit), *limits, *points.shape, moving)
     launch(kernel("modes", "modes_advance_smooth"), blocks_for(len(points), THREADS), THREADS, *arguments)
     return moving
 

@@ -13,7 +13,11 @@ _SAME_WINDOW = 1e-9  # flat windows with the same points give the same mean, up 
 _SAME_PATH = 1e-3
 _SAME_SLOPE = 0.18
 _FEW_SEEDS = 1000
-_STEPS_BETWEEN_JOINS = 3
+_THINNING_WINDOW = 5  # steps over which thinning must pay
+
+# A smooth climb stops this far from its end. The last few seeds, which tend to be crawling along narrow
+# ridges, stop early and leave the rest to Newton's method.
+_TOLERANCE, _STRAGGLER_TOLERANCE, _PATIENCE = 1e-3, 0.05, 20
 
 
 @dataclass
@@ -29,42 +33,34 @@ class Ends:
     iterations: int
 
 
-def climb(landscape: Landscape, seeds: Array, max_iter: int, *, ends_only: bool = False) -> Ends:
+def climb(landscape: Landscape, seeds: Array, max_iter: int) -> Ends:
     """Take at most `max_iter + 1` steps from each seed, as scikit-learn does.
 
     The flat kernel takes scikit-learn's very steps. Smooth kernels crawl on gentle slopes, so they
-    extrapolate over many steps at once where the step barely changes. With `ends_only`, the caller does
-    not care which seed reached which end, and large crowds are joined early.
+    extrapolate over many steps at once where the step barely changes.
     """
     xp, loops, unit = landscape.device.xp, landscape.device.loops("modes"), landscape.unit
     flat, dimensions = landscape.kernel == "flat", seeds.shape[1]
+    sides = unit * ((_SAME_WINDOW if flat else _SAME_PATH) / dimensions**0.5)
     points, names = seeds, xp.arange(len(seeds))
     memory = xp.zeros((len(seeds), 0 if flat else 1 + dimensions))
-    stopped, joins = [], []
+    stopped, joins, next_join = [], [], 0
     for iteration in range(max_iter + 1):
-        if flat or iteration % _STEPS_BETWEEN_JOINS == 0:
-            cell = (
-                _SAME_WINDOW
-                if flat
-                else _SAME_SLOPE
-                if ends_only and len(points) > _FEW_SEEDS
-                else _SAME_PATH
-            )
-            firsts, groups = group(points, unit * (cell / dimensions**0.5))
+        if flat or iteration == next_join:
+            firsts, groups = group(points, sides)
+            next_join += 3 if len(firsts) < 0.9 * len(points) else 8  # sooner if it paid
             if len(firsts) < len(points) or iteration == 0:  # the first `take` also copies the seeds
-                leaders = xp.take(names, firsts)
-                joins.append((names, leaders, groups))
-                names, points, memory = (
-                    leaders,
-                    xp.take(points, firsts, axis=0),
-                    xp.take(memory, firsts, axis=0),
-                )
+                members = names
+                names, points, memory = (xp.take(array, firsts, axis=0) for array in (names, points, memory))
+                joins.append((members, names, groups))
         if flat:
             table = landscape.window_sums(points)
             moving = loops.advance_flat(table, points, unit)
         else:
             table = landscape.steps(points)
-            moving = loops.advance_smooth(table, points, memory, unit, 10 * STEP_ERROR)
+            straggling = iteration >= _PATIENCE and len(points) <= _FEW_SEEDS
+            tolerance = _STRAGGLER_TOLERANCE if straggling else _TOLERANCE
+            moving = loops.advance_smooth(table, points, memory, unit, _limits(landscape, 0.5, tolerance))
         going = xp.flatnonzero(moving) if iteration < max_iter else names[:0]
         if len(going) < len(points):
             done = xp.flatnonzero(~moving) if len(going) else slice(None)
@@ -81,3 +77,42 @@ def climb(landscape: Landscape, seeds: Array, max_iter: int, *, ends_only: bool 
     if flat:
         masses = xp.where(masses > 0, xp.log(xp.where(masses > 0, masses, 1.0)), -np.inf)
     return Ends(points, masses, of_seed, iteration)
+
+
+def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, int]:
+    """Fewer seeds that lead to the same maxima of a smooth kernel, and the steps taken to find them.
+
+    Of the seeds in one small cell, only the highest climbs on. It is dropped too if an earlier path crossed
+    the cell at a greater height: that path, or one higher still, goes on in its place.
+    """
+    if len(seeds) <= _FEW_SEEDS:
+        return seeds, 0
+    xp, loops, unit = landscape.device.xp, landscape.device.loops("modes"), landscape.unit
+    sides = unit * (_SAME_SLOPE / seeds.shape[1] ** 0.5)
+    points = xp.take(seeds, group(seeds, sides)[0], axis=0)
+    memory = xp.zeros((len(points), 1 + len(unit)))
+    trail = landscape.device.loops("groups").Cells(sides, 3 * len(points))
+    records, highest, counts = xp.full(trail.capacity, -np.inf), xp.empty(trail.capacity), [len(points)]
+    while len(counts) <= max_iter and trail.count + len(points) <= trail.capacity:
+        if len(counts) > _THINNING_WINDOW and counts[-1] > 0.8 * counts[-_THINNING_WINDOW]:
+            break
+        table, cells, before = landscape.steps(points), trail.add(points)[1], points.copy()
+        loops.advance_smooth(table, points, memory, unit, _limits(landscape, 1.0, _TOLERANCE))
+        heights = table[:, 0].copy()
+        highest[cells] = -np.inf
+        xp.maximum.at(highest, cells, heights)
+        xp.maximum.at(records, cells, heights)
+        # Seeds slow down near a maximum, and there the trail is ignored, lest a higher basin share the cell.
+        moves = sum(((points[:, k] - before[:, k]) / width) ** 2 for k, width in enumerate(unit.tolist()))
+        rivals = xp.where(moves < (_SAME_SLOPE / 2) ** 2, xp.take(highest, cells), xp.take(records, cells))
+        kept = xp.flatnonzero(heights >= rivals)
+        points, memory = xp.take(points, kept, axis=0), xp.take(memory, kept, axis=0)
+        counts.append(len(points))
+    return points, len(counts) - 1
+
+
+def _limits(landscape: Landscape, haste: float, tolerance: float) -> tuple[float, ...]:
+    """What `advance_smooth` takes. A path's error grows with the square of `haste`."""
+    # A compact kernel's bandwidth is its radius, which is about three standard deviations.
+    stride = 0.25 if landscape.kernel == "gaussian" else 0.1
+    return haste * stride, haste * 0.5, tolerance, 10 * STEP_ERROR

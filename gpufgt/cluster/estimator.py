@@ -16,7 +16,7 @@ from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._estimators import check_sample_weight, check_samples
 from gpufgt.cluster.bandwidth import estimate_bandwidth
 from gpufgt.cluster.centers import nearest, strongest_modes
-from gpufgt.cluster.climb import Ends, climb
+from gpufgt.cluster.climb import Ends, climb, thin_out
 from gpufgt.cluster.landscape import Landscape
 from gpufgt.cluster.peaks import settle
 from gpufgt.cluster.seeds import bin_seeds, merge_duplicates
@@ -116,10 +116,13 @@ class MeanShift(cluster.MeanShift):
 
             seeds = self._choose_seeds(landscape, sources, binned)
             labels_too = self.assign == "basin" and seeds is points
-            ends = self._climb(landscape, seeds, ends_only=not labels_too)
+            taken = 0
+            if self.kernel != "flat" and not labels_too:
+                seeds, taken = thin_out(landscape, seeds, self.max_iter)
+            ends = self._climb(landscape, seeds, taken)
             centers, reaches = self._find_centers(ends, parts)
             centers = device.asarray(centers, np.float32 if samples.dtype == np.float32 else np.float64)
-            self.n_iter_ = ends.iterations
+            self.n_iter_ = taken + ends.iterations
 
             if self.assign == "basin" and not labels_too:
                 ends = self._climb(landscape, points)
@@ -156,7 +159,7 @@ class MeanShift(cluster.MeanShift):
         """Set the bandwidth, and say whether it is more than a stand-in for zero."""
         count, dimensions = points.shape
         if self.bandwidth is not None:
-            self._bandwidth = check_bandwidth(self.bandwidth, dimensions).copy()
+            self._bandwidth = check_bandwidth(self.bandwidth, dimensions)
             self.bandwidth_: Any = self.bandwidth if np.isscalar(self.bandwidth) else self._bandwidth.copy()
             return True
         subset = _BANDWIDTH_SAMPLES if count > _BANDWIDTH_SAMPLES else None
@@ -204,9 +207,9 @@ class MeanShift(cluster.MeanShift):
         # From five dimensions up, a bin's centre can be over a bandwidth away from all of its points.
         return device.xp.where(landscape.window_sums(seeds)[:, :1] > 0, seeds, points[members])
 
-    def _climb(self, landscape: Landscape, seeds: Array, ends_only: bool = False) -> Ends:
-        ends = climb(landscape, seeds, self.max_iter, ends_only=ends_only)
-        return ends if landscape.kernel == "flat" else settle(landscape, ends, self.max_iter)
+    def _climb(self, landscape: Landscape, seeds: Array, taken: int = 0) -> Ends:
+        ends = climb(landscape, seeds, self.max_iter - taken)
+        return ends if landscape.kernel == "flat" else settle(landscape, ends)
 
     def _find_centers(self, ends: Ends, parts: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """The centres, and the radius of each one's window in bandwidths."""

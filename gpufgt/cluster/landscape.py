@@ -11,6 +11,7 @@ from gpufgt.transform.tree import Tree
 
 STEP_ERROR = 1e-8
 """The error of a Gaussian step, in bandwidths."""
+_HANDFUL = 12
 
 
 class Landscape:
@@ -54,11 +55,11 @@ class Landscape:
         """The log of the mass under the kernel (-inf if none), then the step in units: (m, 1 + d)."""
         xp = self.device.xp
         if self.kernel == "gaussian":
-            table = self._density.log(points, STEP_ERROR, gradient=True)
+            # For a handful of points, the exact sum over the nearby samples is quicker than a transform.
+            rtol = STEP_ERROR if len(points) > _HANDFUL else 0.0
+            table = self._density.log(points, rtol, gradient=True)
             factors = self.bandwidth * (self.bandwidth / self.unit)
-            divisors = (
-                None if self._pull is None else xp.exp(self._pull.log(points, STEP_ERROR) - table[:, 0])
-            )
+            divisors = None if self._pull is None else xp.exp(self._pull.log(points, rtol) - table[:, 0])
         else:
             table, factors = self.window_sums(points), 1 / self.unit
             divisors = xp.where(table[:, 0] > 0, table[:, 0], 1.0)

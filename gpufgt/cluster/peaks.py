@@ -21,11 +21,11 @@ _NOISE = 3 * STEP_ERROR
 _PUSH = 0.05
 _STRIDE = 0.25
 _SETTLED = 1e-6
-_ROUNDS = 200
+_ROUNDS, _STEPS_A_ROUND = 200, 6
 _BATCH_VALUES = 2**21
 
 
-def settle(landscape: Landscape, ends: Ends, max_iter: int) -> Ends:
+def settle(landscape: Landscape, ends: Ends) -> Ends:
     """Move every end with a non-empty window onto a maximum."""
     device = landscape.device
     firsts, groups = group(ends.points, _DIFFERENCE * landscape.unit)
@@ -33,13 +33,11 @@ def settle(landscape: Landscape, ends: Ends, max_iter: int) -> Ends:
     rows = np.flatnonzero(log_masses > -np.inf)
     batch = max(1, _BATCH_VALUES // (3 * points.shape[1] ** 2))
     for start in range(0, len(rows), batch):
-        _settle_rows(landscape, points, log_masses, rows[start : start + batch], max_iter)
+        _settle_rows(landscape, points, log_masses, rows[start : start + batch])
     return Ends(device.asarray(points), device.asarray(log_masses), groups[ends.of_seed], ends.iterations)
 
 
-def _settle_rows(
-    landscape: Landscape, points: np.ndarray, log_masses: np.ndarray, rows: np.ndarray, max_iter: int
-) -> None:
+def _settle_rows(landscape: Landscape, points: np.ndarray, log_masses: np.ndarray, rows: np.ndarray) -> None:
     strides, last_moves = np.full(len(rows), _STRIDE), np.zeros((len(rows), points.shape[1]))
     for _ in range(_ROUNDS):
         here = points[rows]
@@ -57,10 +55,10 @@ def _settle_rows(
 
         sides = _way_out(landscape, here, curvatures[:, -1], axes[:, :, -1], slopes[:, -1])
         pushed = sides != 0
-        moves[pushed] = (np.maximum(_PUSH, grain) * sides)[pushed, None] * axes[pushed, :, -1]
+        moves += (np.maximum(_PUSH, grain) * sides)[:, None] * axes[:, :, -1]
         points[rows] = here + moves * landscape.unit
         if len(far := rows[pushed | (lengths > _STRIDE)]):
-            ends = climb(landscape, landscape.device.asarray(points[far]), max_iter)
+            ends = climb(landscape, landscape.device.asarray(points[far]), _STEPS_A_ROUND)
             points[far] = to_host(ends.points[ends.of_seed])
         left = pushed | (np.minimum(lengths, strides) > np.maximum(_SETTLED, grain))
         rows, strides, last_moves = rows[left], strides[left], moves[left]

@@ -48,7 +48,7 @@ def group(points: Array, sides: np.ndarray) -> tuple[Array, Array]:
 
     Returns the first row of each group, in increasing order, and the number of each point's group.
     """
-    return device_of(points).loops("groups").group(points, sides)
+    return device_of(points).loops("groups").Cells(sides, len(points)).add(points)
 
 
 def merge_duplicates(points: Array, weights: Array) -> tuple[Array, Array, Array]:

@@ -60,6 +60,8 @@ class Domain:
 
     def limit_bandwidth(self, bandwidth: np.ndarray, kernel: str, widest_scale: float | None) -> np.ndarray:
         """A bandwidth that gives the same density with fewer images. Refuses one that needs too many."""
+        if not self.axes:
+            return bandwidth
         if kernel == "gaussian" and widest_scale is None:
             bandwidth = np.minimum(bandwidth, _FLAT_WIDTH * np.where(self.periodic, 1, 2) * self.width)
         if self.count_images(bandwidth * (widest_scale or 1), kernel) > MAX_IMAGES:
@@ -193,6 +195,8 @@ def _parse_bounds(bounds: Any, dimensions: int) -> tuple[np.ndarray, np.ndarray]
 
 def _parse_period(period: Any, dimensions: int) -> np.ndarray:
     """The period of each axis, infinite where there is none."""
+    if period is None:
+        return np.full(dimensions, np.inf)
     lengths = [period] * dimensions if np.ndim(period) == 0 else period
     parsed = np.array([np.inf if length is None else length for length in lengths], dtype=np.float64)
     if parsed.shape != (dimensions,) or not (parsed > 0).all():

@@ -1,6 +1,6 @@
 """scikit-learn's `KernelDensity`, and what its users keep asking for."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -131,7 +131,7 @@ class KernelDensity(neighbors.KernelDensity):
             self._domain = Domain(self.bounds, self.period, points)
             self._points = self._domain.fold(points) if self._domain.periodic.any() else points
             self.bandwidth_ = self._choose_bandwidth(X)
-            self._bandwidth = check_bandwidth(self.bandwidth_, points.shape[1]).copy()
+            self._bandwidth = check_bandwidth(self.bandwidth_, points.shape[1])
             self._mixtures, self._scales = DeviceCache(), None
             self._widths = self._domain.limit_bandwidth(self._bandwidth, self.kernel, None)
             if self.adaptive:
@@ -219,6 +219,12 @@ class KernelDensity(neighbors.KernelDensity):
                 offsets *= self._scales[rows][:, None]
             return like(self._domain.fold(self._points[rows] + offsets, reflect=True), self._template)
 
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        # Reading the signature anew for each fit takes longer than a small estimate.
+        return super()._get_param_names()
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_widths")
 
@@ -248,9 +254,7 @@ class KernelDensity(neighbors.KernelDensity):
         count, dimensions = self._points.shape
         if not isinstance(self.bandwidth, str):
             return (
-                self.bandwidth
-                if np.isscalar(self.bandwidth)
-                else check_bandwidth(self.bandwidth, dimensions).copy()
+                self.bandwidth if np.isscalar(self.bandwidth) else check_bandwidth(self.bandwidth, dimensions)
             )
         if self.bandwidth != "auto":
             return (count if self.bandwidth == "scott" else count * (dimensions + 2) / 4) ** (

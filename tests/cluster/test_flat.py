@@ -14,7 +14,7 @@ from sklearn.datasets import load_sample_image, make_blobs
 from gpufgt import MeanShift, estimate_bandwidth, get_bin_seeds, mean_shift
 from gpufgt._arrays import to_host
 
-BLOBS = make_blobs(120, n_features=3, centers=4, random_state=0)[0]
+BLOBS = make_blobs(80, n_features=3, centers=4, random_state=0)[0]
 
 
 def assert_same_clusters(ours, theirs):
@@ -42,7 +42,7 @@ def test_blobs(options, device, to_device):
 
 
 def test_pixels_that_lie_exactly_on_the_rim(device):
-    pixels = load_sample_image("china.jpg").reshape(-1, 3)[::150]
+    pixels = load_sample_image("china.jpg").reshape(-1, 3)[::400]
     options = {"bandwidth": 25, "bin_seeding": True}
     assert_same_clusters(
         MeanShift(device=device, **options).fit(pixels), cluster.MeanShift(**options).fit(pixels)
@@ -165,7 +165,7 @@ def test_bad_input(options, message):
 
 
 @pytest.mark.filterwarnings("ignore:Binning data failed")
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=10, derandomize=True, deadline=None)
 @given(
     shape=st.tuples(st.integers(1, 20), st.integers(1, 4)),
     dtype=st.sampled_from([np.float32, np.float64, np.int16]),

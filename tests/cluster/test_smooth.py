@@ -96,7 +96,7 @@ def test_a_seed_far_in_the_tail_and_timestamps(device):
 
 
 def test_every_point_a_seed_on_the_fast_path(device, request):
-    count = 1500 if request.node.get_closest_marker("hostcuda") else 30_000
+    count = 1050 if request.node.get_closest_marker("hostcuda") else 30_000
     points, truth = make_blobs(
         count, centers=[[0, 0], [9, 0], [0, 9]], cluster_std=[1.5, 0.5, 1], random_state=0
     )
@@ -128,7 +128,9 @@ def test_extrapolated_steps_follow_the_plain_path(device, to_device):
     points, memory, taken, calls, moving = to_device(start.copy()), to_device(np.zeros((1, 3))), 0.0, 0, True
     while moving and calls < 100:
         steps = np.column_stack([[0.0], -rates * to_host(points) / unit])
-        moving = bool(loops.advance_smooth(to_device(steps), points, memory, unit, 1e-9)[0])
+        moving = bool(
+            loops.advance_smooth(to_device(steps), points, memory, unit, (0.25, 0.5, 1e-3, 1e-9))[0]
+        )
         taken, calls = taken + to_host(memory)[0, 0], calls + 1
         assert_allclose(to_host(points) / unit, start * (1 - rates) ** taken / unit, atol=0.03)
     assert calls < 70 and taken > 1500

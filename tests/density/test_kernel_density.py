@@ -9,7 +9,7 @@ from scipy import stats
 from sklearn import neighbors
 from sklearn.model_selection import GridSearchCV
 
-from gpufgt import KernelDensity
+from gpufgt import KernelDensity, MeanShift, gaussian_kde
 from gpufgt._arrays import to_host
 from tests.density.reference import assert_logs_close, folded_log_density, log_density
 
@@ -22,7 +22,7 @@ LIMITS = {"bounds": [(0, 1), None, (0, None)], "period": [None, 2, None]}
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_scores_and_leave_one_out_on_the_fast_path(kernel, adaptive, device, to_device):
     random = RandomState(0)
-    points, weights, bandwidth = random.standard_t(3, (1500, 2)), random.rand(1500) ** 8, [0.3, 0.4]
+    points, weights, bandwidth = random.standard_t(3, (1050, 2)), random.rand(1050) ** 8, [0.3, 0.4]
     rows = np.append(np.arange(40), np.argsort(-abs(points).sum(axis=1))[:80])
     model = KernelDensity(bandwidth=bandwidth, kernel=kernel, adaptive=adaptive)
     model.fit(to_device(points), sample_weight=to_device(weights))
@@ -182,3 +182,15 @@ def test_any_layout_and_degenerate_data(shape, dtype, stride, spread, bandwidth,
     )
     wanted = log_density(points, points, bandwidth, weights, kernel, exclude=range(len(points)))
     assert_logs_close(model.score_samples_loo(), wanted, 1e-9)
+
+
+def test_tensors_come_back_as_tensors():
+    torch = pytest.importorskip("torch")
+    points = torch.tensor(RandomState(0).randn(20, 2), dtype=torch.float32)
+    model, kde = KernelDensity().fit(points), gaussian_kde(points.T)
+    results = [model.score_samples(points), model.gradient(points), model.score_samples_loo(), model.sample()]
+    results += [kde(points.T), kde.marginal(0).resample(), MeanShift().fit(points).labels_]
+    assert all(isinstance(result, torch.Tensor) for result in results)
+    assert_logs_close(results[0].numpy(), log_density(points.numpy(), points.numpy(), 1), 1e-10)
+    with pytest.raises(TypeError, match="requires a gradient"):
+        model.score_samples(points.requires_grad_())

@@ -20,7 +20,7 @@ def correlated(dims, count, seed=0):
 
 @pytest.mark.parametrize(("dims", "rtol"), [(1, 1e-9), (2, 1e-3), (2, 1e-6), (3, 1e-6), (6, 1e-6), (2, 0)])
 def test_weighted_full_covariance_on_the_fast_path(dims, rtol, device, to_device, many):
-    count = many if dims < 3 and rtol else min(many, 5000)
+    count = many if dims <= 3 and rtol else many // 20
     data, weights = correlated(dims, count), RandomState(1).rand(count)
     probes = 10 + RandomState(2).randn(dims, 20) * np.geomspace(0.1, 100, 20)
     kde = gaussian_kde(to_device(data), "silverman", to_device(weights), rtol=rtol)
@@ -31,6 +31,15 @@ def test_weighted_full_covariance_on_the_fast_path(dims, rtol, device, to_device
     assert_logs_close(
         to_host(found)[:20], full_log_density(data, probes, kde.covariance, weights), rtol or 1e-11
     )
+
+
+def test_expansions_and_tails_on_the_host_executor(hostcuda):
+    data = correlated(2, 30_000)
+    probes = 10 + RandomState(2).randn(2, 20) * np.geomspace(0.1, 100, 20)
+    kde = gaussian_kde(data, device="cuda")
+    found = kde.logpdf(np.hstack([probes, data]))
+    print(sorted(set(hostcuda.launched)), hostcuda.launches, hostcuda.waits, hostcuda.array_operations)
+    assert_logs_close(found[:20], full_log_density(data, probes, kde.covariance))
 
 
 def test_every_method_agrees_with_scipy(device, to_device):
