@@ -1,13 +1,12 @@
 // The two passes of a counting sort, for any keys.
 //
-// With few bins, each block counts its share of the points in shared memory and claims one range of each
-// bin. With many, each warp claims for all its lanes that share a bin. Either way a crowded bin takes one
+// With few bins, each block counts its share of the points in dynamic shared memory and claims one range of
+// each bin. With many, each warp claims for all its lanes that share a bin. Either way a crowded bin takes one
 // global atomic for many points. The order within a bin varies from run to run.
 #pragma once
 #include "sums.cuh"
 
 constexpr int SORT_THREADS = 512;
-constexpr int LOCAL_BINS = 4096;
 constexpr int IN_FLIGHT = 4;  // points that a thread loads at once, to cover the latency of memory
 
 // Adds `each` to counters[key] for every lane whose key is not negative, and returns what the counter held
@@ -55,7 +54,7 @@ struct Counting {
     // Stores and counts key_of(i) for each point. A negative key leaves the point out, and calls note(i, true).
     template <typename KeyOf, typename Note>
     __device__ void run(KeyOf key_of, Note note) const {
-        __shared__ int tallies[LOCAL_BINS];
+        int* const tallies = dynamic_shared<int>();
         const int local_bins = claims ? bins : 0;
         for (int bin = threadIdx.x; bin < local_bins; bin += SORT_THREADS) tallies[bin] = 0;
         __syncthreads();

@@ -69,7 +69,7 @@ struct Target {
     __device__ void add(const Quad<Real> (&sources)[ROWS], const Values<Real, DIM>& scales) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            Real gaps[DIM], square;
+            Real gaps[DIM], exponent;
 #pragma unroll
             for (int axis = 0; axis < DIM; ++axis) {
                 gaps[axis] = sources[axis * PARTS][i] - place[axis * PARTS];
@@ -78,9 +78,9 @@ struct Target {
                     gaps[axis] += sources[row][i] - place[row];
                 }
                 const Real gap = ROUND ? gaps[axis] : gaps[axis] * scales[axis];
-                square = axis ? fma(gap, gap, square) : gap * gap;
+                exponent = axis ? exponent - gap * gap : -gap * gap;
             }
-            const Real kernel = fast_exp2(ROUND ? square * -(scales[0] * scales[0]) : -square);
+            const Real kernel = fast_exp2(ROUND ? exponent * (scales[0] * scales[0]) : exponent);
 #pragma unroll
             for (int column = 0; column < COLUMNS; ++column) {
                 const Real term = kernel * sources[PLACES + column][i];

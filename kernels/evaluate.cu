@@ -38,7 +38,7 @@ __device__ inline void write_series(const Point* __restrict__ point, const Boxes
 // Rows outside go on the list `outside`. Without a list, all are known to be inside.
 // Checked as: <float, 2, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Result>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 4)
 evaluate_unsorted(const Point* __restrict__ points, int count, int* outside, Values<double, 9> lengths,
                   Values<int, 5> sizes, const int2* rows, int blocks, const Real* table, int outputs,
                   double first_factor, double first_floor, const double* rules, Result* results) {
@@ -55,7 +55,7 @@ evaluate_unsorted(const Point* __restrict__ points, int count, int* outside, Val
 // Targets sorted by box, so that the lanes of a warp read the same coefficients.
 // Checked as: <float, 3, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Result>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 4)
 evaluate_sorted(const Point* __restrict__ points, const int* __restrict__ order, const int* __restrict__ starts,
                 int box_count, Values<double, 9> lengths, Values<int, 5> sizes, const double* origins,
                 const int2* rows, int blocks, const Real* table, int outputs, double first_factor,

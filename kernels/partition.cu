@@ -139,17 +139,24 @@ count_tiles(const Point* __restrict__ points, const int* __restrict__ rows, Valu
 __global__ void __launch_bounds__(SORT_THREADS)
 place(const int* __restrict__ rows, int first_row, int count, int bins, const int* __restrict__ keys,
       const int* __restrict__ counts, const int* __restrict__ claims, int* starts, int* __restrict__ order) {
-    __shared__ int cursors[LOCAL_BINS];
+    int* const cursors = dynamic_shared<int>();
     if (claims) {
-        constexpr int EACH = LOCAL_BINS / SORT_THREADS;
-        const int first = threadIdx.x * EACH, last = min(first + EACH, bins);
+        for (int bin = threadIdx.x; bin < bins; bin += SORT_THREADS) cursors[bin] = counts[bin];
+        __syncthreads();
+        // An odd number of bins to a thread keeps the lanes in different banks.
+        const int each = (bins / SORT_THREADS + 1) | 1, first = threadIdx.x * each, last = min(first + each, bins);
         int own = 0, total;
-        for (int bin = first; bin < last; ++bin) own += counts[bin];
+        for (int bin = first; bin < last; ++bin) own += cursors[bin];
         int start = block_exclusive_sum(own, total);
         for (int bin = first; bin < last; ++bin) {
-            cursors[bin] = start + claims[blockIdx.x * bins + bin];
-            if (blockIdx.x == 0) starts[bin] = start;
-            start += counts[bin];
+            const int size = cursors[bin];
+            cursors[bin] = start;
+            start += size;
+        }
+        __syncthreads();
+        for (int bin = threadIdx.x; bin < bins; bin += SORT_THREADS) {
+            if (blockIdx.x == 0) starts[bin] = cursors[bin];
+            cursors[bin] += claims[blockIdx.x * bins + bin];
         }
         if (thread_index() == 0) starts[bins] = total;
         __syncthreads();

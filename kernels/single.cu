@@ -37,7 +37,7 @@ __device__ inline Real half_gaussian(Real gap, Real height) {
 // along y in shared memory, and every thread takes their products, so there are no atomics.
 // Checked as: <float, 2, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Weight>
-__global__ void __launch_bounds__(SINGLE_THREADS)
+__global__ void __launch_bounds__(SINGLE_THREADS, 2)
 spread(const Point* __restrict__ points, const Weight* weight_values, int weight_stride, double first_scale,
        const double* scales, int columns, const int* __restrict__ order, const int* __restrict__ starts,
        const int* __restrict__ stops, const double* __restrict__ origins, Values<double, 5> lengths,

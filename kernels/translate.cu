@@ -16,6 +16,12 @@ struct Band {
     __device__ int last_box(int point) const { return min(point / box_steps, boxes - 1); }
 };
 
+// Whether `count` boxes from `first` on are known to hold no point. `starts` counts the points before each box.
+// What belongs to empty boxes, rows or planes is neither written nor read.
+__device__ inline bool are_empty(const int* __restrict__ starts, i64 first, int count) {
+    return starts && starts[first] == starts[first + count];
+}
+
 // One block for each row of blocks (blockIdx.y) of each row of boxes of each column of each tile. It narrows its
 // moments into shared memory, and each thread then sums two lines at one lattice point.
 // `lines` is (tiles, columns, box_rows, line_count, length).
@@ -24,25 +30,24 @@ template <typename Real>
 __global__ void __launch_bounds__(256)
 moments_to_lines(const double* __restrict__ table, const double* __restrict__ carries, int columns, int box_rows,
                  const int2* __restrict__ rows, int blocks, const Real* __restrict__ matrix, Values<int, 4> shape,
-                 int line_count, int length, Real* __restrict__ lines) {
+                 const int* __restrict__ starts, int line_count, int length, Real* __restrict__ lines) {
     const Band band(shape);
     Real* const staged = dynamic_shared<Real>();
     const int first_block = blockIdx.y ? rows[blockIdx.y - 1].x : 0, terms = 8 * (rows[blockIdx.y].x - first_block);
     const int patch = blockIdx.x / box_rows, tile = patch / columns, column = patch % columns;
     const i64 first_box = (i64(tile) * box_rows + blockIdx.x % box_rows) * band.boxes;
-    bool occupied = false;
+    if (line_count > 1 && are_empty(starts, first_box, band.boxes)) return;  // a single line is the patch
     for (int i = threadIdx.x; i < band.boxes * terms; i += blockDim.x) {
         const i64 at = (((first_box + i / terms) * columns + column) * blocks + first_block) * 8 + i % terms;
-        const Real moment = sizeof(Real) == sizeof(double) ? table[at] + carries[at] : table[at];
-        staged[i] = moment;
-        occupied |= moment != 0;
+        staged[i] = sizeof(Real) == sizeof(double) ? table[at] + carries[at] : table[at];
     }
-    occupied = __syncthreads_or(occupied);
+    __syncthreads();
 
     const int point = threadIdx.x;
     if (point >= length) return;
     Real sums[2] = {};
-    for (int box = band.first_box(point); occupied && box <= band.last_box(point); ++box) {
+    for (int box = band.first_box(point); box <= band.last_box(point); ++box) {
+        if (are_empty(starts, first_box + box, 1)) continue;
         const Real* coefficients = matrix + (point - box * band.box_steps) * band.pitch;
         Real of_box[2] = {};
         for (int term = terms - 8; term >= 0; term -= 8) {  // small terms first
@@ -71,13 +76,17 @@ __device__ inline int take(u32& index, int count) {
 
 // The sweep along y or z. Each thread writes four neighbours of one slab.
 // `by_box` is (slabs, boxes, edges[groups], inner): group g has its orders from edges[g] on.
-// `by_point` is (slabs, groups, points, inner).
+// `by_point` is (slabs, groups, points, inner). `slabs` holds the slabs for each column, the columns for each
+// tile, and the boxes of the tile that each box of this sweep stands for.
 // Checked as: <float>; <double>
 template <typename Real>
 __global__ void __launch_bounds__(128)
 sweep_to_lattice(const Real* __restrict__ by_box, const int* __restrict__ edges, int groups, int points, int inner,
-                 const Real* __restrict__ matrix, Values<int, 4> shape, Real* __restrict__ by_point) {
+                 const Real* __restrict__ matrix, Values<int, 4> shape, Values<int, 3> slabs,
+                 const int* __restrict__ starts, Real* __restrict__ by_point) {
     const Band band(shape);
+    const i64 first_box = (i64(blockIdx.x / (slabs[0] * slabs[1])) * slabs[0] + blockIdx.x % slabs[0]) * band.boxes;
+    if (slabs[0] > 1 && are_empty(starts, first_box * slabs[2], band.boxes * slabs[2])) return;
     const u32 within = blockIdx.y * blockDim.x + threadIdx.x;
     u32 group = within;
     const int across = 4 * take(group, inner / 4), point = take(group, points);
@@ -85,6 +94,7 @@ sweep_to_lattice(const Real* __restrict__ by_box, const int* __restrict__ edges,
     const int first = edges[group], orders = edges[group + 1] - first, stride = edges[groups];
     Quad<Real> sum = {};
     for (int box = band.first_box(point); box <= band.last_box(point); ++box) {
+        if (are_empty(starts, (first_box + box) * slabs[2], slabs[2])) continue;
         const Real* coefficients = matrix + (point - box * band.box_steps) * band.pitch;
         const Real* terms = by_box + ((i64(blockIdx.x) * band.boxes + box) * stride + first) * inner + across;
         Quad<Real> of_box = {};
@@ -107,26 +117,22 @@ gather_patches(const Real* __restrict__ patches, const int* __restrict__ neighbo
     u32 rest = within;
     const int x = take(rest, length), y = take(rest, rows), z = rest;
     if (z >= planes) return;
-    const int reach_y = rows > 1, reach_z = planes > 1, size = planes * rows * length;
-    const int* neighbour = neighbours + i64(blockIdx.x / columns) * (reach_z ? 27 : reach_y ? 9 : 3);
+    const int sides = planes > 1 ? 27 : rows > 1 ? 9 : 3, size = planes * rows * length;
+    const int* own = neighbours + i64(blockIdx.x / columns) * sides + sides / 2;
     Real* const result = gathered + i64(blockIdx.x) * size + within;
     Real sum = add ? *result : Real(0);
-    for (int dz = -reach_z; dz <= reach_z; ++dz) {
-        for (int dy = -reach_y; dy <= reach_y; ++dy) {
-            for (int dx = -1; dx <= 1; ++dx, ++neighbour) {
-                const u32 their_x = x - dx * steps, their_y = y - dy * steps, their_z = z - dz * steps;
-                if (their_x >= side || their_y >= rows || their_z >= planes || *neighbour < 0) continue;
-                const i64 patch = i64(*neighbour) * columns + blockIdx.x % columns;
-                sum += patches[patch * size + (their_z * rows + their_y) * length + their_x];
+    // On each axis a point lies in its own tile's patch, and near an end in one neighbour's too.
+    const auto first = [&](int place, int extent) { return extent > 1 && place < side - steps ? -1 : 0; };
+    for (int dz = first(z, planes); dz <= (z >= steps); ++dz) {
+        for (int dy = first(y, rows); dy <= (y >= steps); ++dy) {
+            for (int dx = first(x, length); dx <= (x >= steps) && x < side; ++dx) {
+                const i64 tile = own[9 * dz + 3 * dy + dx];
+                const int theirs = within - ((dz * rows + dy) * length + dx) * steps;
+                if (tile >= 0) sum += patches[(tile * columns + blockIdx.x % columns) * size + theirs];
             }
         }
     }
     *result = sum;
-}
-
-// Whether `count` boxes from `first` on are known to hold no target.
-__device__ inline bool are_empty(const int* __restrict__ starts, i64 first, int count) {
-    return starts && starts[first] == starts[first + count];
 }
 
 // The transpose of `sweep_to_lattice`. `slabs` holds the slabs for each output, the outputs for each tile, the

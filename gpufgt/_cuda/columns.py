@@ -1,4 +1,4 @@
-"""Weights and results as kernels take them. The first column's numbers go by value, so one column uploads nothing."""
+"""Weights and results as kernels take them. The first column goes by value, so it needs no upload."""
 
 from typing import Any
 

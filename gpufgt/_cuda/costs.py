@@ -1,8 +1,8 @@
 """What the CUDA loops cost on an H100. These prices are reasoned, not measured.
 
 They come from counted instructions, bytes and launches (docs/cuda-design.md), at about 60% of the card's peak
-rates and 15 microseconds of Python for each launch. Only their ratios steer the planner, and no error bound rests
-on them. This module does not import CuPy.
+rates and 15 microseconds of Python for each launch. Only their ratios steer the planner, and no error bound
+rests on them. This module does not import CuPy.
 """
 
 from gpufgt._plan.costs import Costs

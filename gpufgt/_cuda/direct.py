@@ -20,7 +20,7 @@ _TILE = 128
 _WIDE_TILE = 32
 
 _MOST_REGISTER_DIMS = 8
-_MOST_GRID_Y = 65535
+_MOST_SHARES = 65535  # the limit of a grid's second axis
 _THREADS_PER_MULTIPROCESSOR = 2048
 _SCALE = math.sqrt(0.5 * math.log2(math.e))
 """exp(-r^2 / 2) = 2 ** -(r * _SCALE)^2."""
@@ -59,7 +59,7 @@ class _Form(NamedTuple):
 
 @dataclass
 class Packed:
-    """Sources to be summed in the order `order`. They are packed when the targets show what form they need."""
+    """Sources to be summed in the order `order`. They are packed once the targets decide their form."""
 
     points: Array
     weights: Weights
@@ -112,14 +112,14 @@ class _Sum:
         blocks = blocks_for(count, each * _THREADS)
         # Several waves of blocks, so that the last, which leaves the card part empty, is a small share.
         wanted = 4 * self._full_card // (_THREADS * blocks * self._groups)
-        shares = max(1, min(wanted, self._pitch // (2 * _TILE), _MOST_GRID_Y))
+        shares = max(1, min(wanted, self._pitch // (2 * _TILE), _MOST_SHARES))
         self._run("tiled_sum", (each,), (blocks, shares), (), count, None)
 
     def ranged(self, cells: tuple[Any, ...], count: int, sources_each: int) -> None:
-        """Sum for `count` targets that have about `sources_each` sources in the ranges that `cells` give them."""
+        """Sum for `count` targets with at most `sources_each` sources in the ranges that `cells` give."""
         lanes = 1 if 8 * count * self._groups >= self._full_card else 32
         wanted = self._full_card // (lanes * count * self._groups) if lanes > 1 else 1
-        shares = max(1, min(wanted, sources_each // (16 * lanes), _MOST_GRID_Y))
+        shares = max(1, min(wanted, sources_each // (16 * lanes), _MOST_SHARES))
         grid = blocks_for(lanes * count, _THREADS), shares
         self._run("ranged_sum", (), grid, (*cells, lanes), count, cells[-1])
 

@@ -1,6 +1,7 @@
 """Queue partition, moments, translate and evaluate, over batches of tiles whose tables fit in memory."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -18,12 +19,13 @@ from gpufgt._plan.layout import Buckets, Grid, Neighbourhood, Output, Tiles, Wei
 from gpufgt._plan.series import Series
 
 BATCH_BYTES = 1 << 28
-"""The tables of a batch of tiles take at most this, or a quarter of the free memory. One tile may take more."""
+"""A batch of several tiles has tables of at most this size, and at most a quarter of the free memory."""
 
 _MOMENT_THREADS = 128
 _THREADS = 256
-# Sorting targets costs about as much as fetching this many bytes of series for each, and for the launches.
-_SORT_BYTES_EACH, _SORT_BYTES_FIXED = 160, 2e8
+# Unsorted targets each fetch a whole series, and need the series of empty boxes made too. In bytes fetched,
+# this is the cost of sorting a target, of the sort's launches, and of making one byte of series.
+_SORT_BYTES_EACH, _SORT_BYTES_FIXED, _SWEEP_BYTES = 200, 2e8, 8
 
 
 def batches(tiles: int, bytes_each: int) -> Iterator[slice]:
@@ -32,9 +34,9 @@ def batches(tiles: int, bytes_each: int) -> Iterator[slice]:
     return (slice(start, min(start + most, tiles)) for start in range(0, tiles, most))
 
 
-def _chunks(count: int, boxes: Boxes) -> Iterator[tuple[int, int]]:
+def _chunks(count: int, boxes: Boxes) -> list[tuple[int, int]]:
     chunks = blocks_for(count, COSTS.window_chunk(boxes.total))
-    return pairwise(count * i // chunks for i in range(chunks + 1))
+    return list(pairwise(count * i // chunks for i in range(chunks + 1)))
 
 
 def _outside_list(count: int, window: Window) -> Array | None:
@@ -52,13 +54,15 @@ def _listed(outside: Array | None) -> Array:
     return outside[1 : 1 + int(outside[:1].get()[0])].copy()
 
 
-def _moment_table(boxes: Boxes, columns: int, series: Series) -> Array:
+def moment_table(boxes: Boxes, columns: int, series: Series) -> Array:
+    """Zeros for the moments, and for float64 work a second row for their rounding errors."""
     return cupy.zeros((series.lattice.dtype.itemsize // 4, boxes.total * columns * series.terms), np.float64)
 
 
-def _add_moments(
+def add_moments(
     points: Array, weights: tuple[Any, ...], by_box: Buckets, boxes: Boxes, series: Series, table: Array
 ) -> None:
+    """Add the moments of the sorted points to `table`. `weights` are the `weight_arguments`."""
     lattice = series.lattice
     warps = boxes.total + blocks_for(len(by_box.order), 1024 // lattice.dtype.itemsize)
     launch(
@@ -75,13 +79,14 @@ def expand_window(
 ) -> tuple[Array, Array]:
     """The patches of all the window's tiles, and the rows of the sources outside it."""
     boxes, outside = Boxes.of_window(grid, series, window), _outside_list(len(points), window)
-    table, columns = _moment_table(boxes, weights.columns, series), weight_arguments(weights)
+    table, columns = moment_table(boxes, weights.columns, series), weight_arguments(weights)
+    starts = None
     for start, stop in _chunks(len(points), boxes):
-        _add_moments(
-            points, columns, partition.in_window(points, start, stop, boxes, outside), boxes, series, table
-        )
+        by_box = partition.in_window(points, start, stop, boxes, outside)
+        add_moments(points, columns, by_box, boxes, series, table)
+        starts = by_box.starts if starts is None else starts + by_box.starts
     patches = cupy.empty((window.count, weights.columns, *grid.lattice.patch_shape), grid.lattice.dtype)
-    translate.to_patches(table, series, patches)
+    translate.to_patches(table, starts, series, patches)
     return patches, _listed(outside)
 
 
@@ -97,9 +102,10 @@ def expand_tiles(points: Array, weights: Weights, grid: Grid, series: Series, ti
     def expand_batch(run: slice) -> None:
         chosen = tiles.select(run)
         boxes = Boxes.of_tiles(grid, series, chosen)
-        table = _moment_table(boxes, weights.columns, series)
-        _add_moments(points, columns, partition.in_tiles(points, chosen, boxes), boxes, series, table)
-        translate.to_patches(table, series, patches[run])
+        table = moment_table(boxes, weights.columns, series)
+        by_box = partition.in_tiles(points, chosen, boxes)
+        add_moments(points, columns, by_box, boxes, series, table)
+        translate.to_patches(table, by_box.starts, series, patches[run])
 
     for run in batches(len(patches), _tile_bytes(series, weights.columns, 2 * lattice.dtype.itemsize)):
         expand_batch(run)
@@ -134,12 +140,16 @@ def evaluate_window(
     boxes, outside = Boxes.of_window(grid, series, window), _outside_list(len(points), window)
     outputs, evaluator = len(output.factors), _Evaluator(points, series, output)
     gathered = translate.gather(around, slice(0, window.count), grid.lattice, outputs // output.variants)
-    table = translate.to_taylor(gathered, None, output.variants, series)
-    if len(points) * (outputs * series.terms * table.itemsize - _SORT_BYTES_EACH) < _SORT_BYTES_FIXED:
-        evaluator.unsorted(boxes, table, outside)
+    taylor = partial(translate.to_taylor, gathered, output.variants, series)
+    chunks, box_bytes = _chunks(len(points), boxes), outputs * series.terms * gathered.itemsize
+    unsorted_bytes = len(points) * (box_bytes - _SORT_BYTES_EACH) + _SWEEP_BYTES * boxes.total * box_bytes
+    if unsorted_bytes < _SORT_BYTES_FIXED:
+        evaluator.unsorted(boxes, taylor(None), outside)
     else:
-        for start, stop in _chunks(len(points), boxes):
-            evaluator.sorted(boxes, table, partition.in_window(points, start, stop, boxes, outside))
+        table = taylor(None) if len(chunks) > 1 else None
+        for start, stop in chunks:
+            by_box = partition.in_window(points, start, stop, boxes, outside)
+            evaluator.sorted(boxes, taylor(by_box.starts) if table is None else table, by_box)
     return _listed(outside)
 
 
@@ -154,7 +164,7 @@ def evaluate_tiles(
         boxes = Boxes.of_tiles(grid, series, chosen)
         by_box = partition.in_tiles(points, chosen, boxes)
         gathered = translate.gather(around, run, grid.lattice, outputs // output.variants)
-        evaluator.sorted(boxes, translate.to_taylor(gathered, by_box.starts, output.variants, series), by_box)
+        evaluator.sorted(boxes, translate.to_taylor(gathered, output.variants, series, by_box.starts), by_box)
 
     for run in batches(len(tiles.coords), _tile_bytes(series, outputs, grid.lattice.dtype.itemsize)):
         evaluate_batch(run)

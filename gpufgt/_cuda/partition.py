@@ -1,4 +1,4 @@
-"""Sort points by tile, by box and by cell. Only row numbers move, and their order within a bin is arbitrary."""
+"""Sort points by tile, by box and by cell. Only row numbers move. Their order in a bin is arbitrary."""
 
 from math import prod
 from typing import Any, NamedTuple
@@ -11,10 +11,12 @@ from gpufgt._cuda.runtime import Kernel, blocks_for, kernel, launch, multiproces
 from gpufgt._plan.layout import Buckets, Cells, Grid, Tiles, Window
 from gpufgt._plan.series import Series
 
-# These three are as in counting.cuh.
+# These two are as in counting.cuh.
 _THREADS = 512
 _BATCH = 4 * _THREADS
-_LOCAL_BINS = 4096
+
+_LOCAL_BINS = 15 << 10
+"""Up to this many bins are counted in shared memory, of which the smallest cards have 64 KB."""
 
 
 class Boxes(NamedTuple):
@@ -48,10 +50,11 @@ def _sort(
     keys, order = cupy.empty(count, np.int32), cupy.empty(count, np.int32)
     counts = cupy.zeros(bins + 1, np.int32)
     claims = cupy.empty(blocks * bins, np.int32) if local else None
-    shared = (count, bins, keys, counts, claims)
-    launch(counter, blocks, _THREADS, *arguments, *shared)
+    common, room = (count, bins, keys, counts, claims), 4 * bins * local
+    launch(counter, blocks, _THREADS, *arguments, *common, shared_bytes=room)
     starts = cupy.empty(bins + 1, np.int32) if local else cupy.cumsum(counts, dtype=np.int32)
-    launch(kernel("partition", "place"), blocks, _THREADS, rows, first_row, *shared, starts, order)
+    placer = kernel("partition", "place")
+    launch(placer, blocks, _THREADS, rows, first_row, *common, starts, order, shared_bytes=room)
     return Buckets(order, starts)
 
 
@@ -63,7 +66,7 @@ def in_window(points: Array, start: int, stop: int, boxes: Boxes, outside: Array
 
 
 def tile_runs(tiles: Tiles) -> tuple[Array, Array, Array, int]:
-    """The tiles as kernels walk them: the order, each tile's start in it, the points before each, and their count."""
+    """For kernels: the order, each tile's start in it, the points before each tile, and the tiles' count."""
     count = len(tiles.coords)
     both = cupy.asarray(np.concatenate([tiles.starts, [0], np.cumsum(tiles.counts)], dtype=np.int32))
     return tiles.order, both[:count], both[count:], count
@@ -77,7 +80,7 @@ def in_tiles(points: Array, tiles: Tiles, boxes: Boxes) -> Buckets:
 
 
 def by_tile(points: Array, rows: Array | None, grid: Grid, frame: Window) -> Tiles:
-    """Sort `rows` (or all rows) into their occupied tiles. All are found by hashing, so `frame` is not needed.
+    """Sort `rows` (or all rows) into their occupied tiles. All are hashed, so `frame` is not needed.
 
     Coordinates that are too far away or not finite land in tiles at `+-grid.farthest_tile`.
     """

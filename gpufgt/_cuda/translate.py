@@ -64,10 +64,11 @@ def sweep_bytes(series: Series) -> int:
     return lines * length * series.lattice.dtype.itemsize
 
 
-def to_patches(table: Array, series: Series, patches: Array) -> None:
+def to_patches(table: Array, starts: Array, series: Series, patches: Array) -> None:
     """Turn the moments in `table` into `patches`, (tiles, columns, z, y, x).
 
     `table[0]` is (boxes, columns, terms). For float64 work, `table[1]` holds its rounding errors.
+    `starts` counts the sources before each box.
     """
     tables, dtype, dims = tables_of(series), patches.dtype, series.lattice.dims
     (tiles, columns, planes, rows, length), (boxes, box_rows, box_planes) = patches.shape, series.boxes
@@ -79,33 +80,29 @@ def to_patches(table: Array, series: Series, patches: Array) -> None:
         (slabs * box_rows, len(tables.rows)),
         length + -length % 32,
         *(table[0], table[1] if len(table) > 1 else None, columns, box_planes * box_rows),
-        *(tables.rows, len(series.blocks), *matrix, tables.lines, length, lines),
+        *(tables.rows, len(series.blocks), *matrix, starts, tables.lines, length, lines),
         shared_bytes=boxes * BLOCK[1] * series.orders[0] * dtype.itemsize,
     )
     if dims == 1:
         return
 
-    def sweep(source: Array, count: int, edges: Array, shape: tuple[int, int, int], target: Array) -> None:
-        grid = count, blocks_for(prod(shape) // 4, _THREADS)
+    def sweep(source: Array, axis: int, edges: Array, shape: tuple[int, int, int], target: Array) -> None:
+        roles = (box_planes if axis == 1 else 1, columns, boxes**axis)
         launch(
             kernel("translate", "sweep_to_lattice", dtype),
-            grid,
+            (tiles * columns * roles[0], blocks_for(prod(shape) // 4, _THREADS)),
             _THREADS,
-            source,
-            edges,
-            *shape,
-            *matrix,
-            target,
+            *(source, edges, *shape, *matrix, roles, starts, target),
         )
 
     by_plane = patches if dims == 2 else cupy.empty(slabs * sheets * rows * length, dtype)
-    sweep(lines, slabs, tables.edges_y, (sheets, rows, length), by_plane)
+    sweep(lines, 1, tables.edges_y, (sheets, rows, length), by_plane)
     if dims == 3:
-        sweep(by_plane, tiles * columns, tables.edges_z, (1, planes, rows * length), patches)
+        sweep(by_plane, 2, tables.edges_z, (1, planes, rows * length), patches)
 
 
 def gather(around: Neighbourhood, which: slice, lattice: Lattice, columns: int) -> Array:
-    """The lattice over each of the target tiles `which`: the sum of the patches near it. Do not write to it."""
+    """The lattice over each of the target tiles `which`: the sum of the patches near it. Read-only."""
     tiles = which.stop - which.start
     if tiles == len(around) == 1:
         patches, neighbours = around[0][0], around[0][1][which.start].tolist()
@@ -125,7 +122,7 @@ def gather(around: Neighbourhood, which: slice, lattice: Lattice, columns: int) 
     return gathered
 
 
-def to_taylor(gathered: Array, starts: Array | None, variants: int, series: Series) -> Array:
+def to_taylor(gathered: Array, variants: int, series: Series, starts: Array | None) -> Array:
     """The Taylor coefficients, (boxes, outputs, terms). With `starts`, only of the boxes where that rises."""
     tables, dtype, dims = tables_of(series), gathered.dtype, series.lattice.dims
     (tiles, columns, planes, rows, length), (boxes, box_rows, box_planes) = gathered.shape, series.boxes

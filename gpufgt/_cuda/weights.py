@@ -11,7 +11,7 @@ _SIGN = np.uint64(1 << 63)
 
 
 def extremes(weights: Array) -> np.ndarray:
-    """float64 (2, k): each column's least and greatest weight. Some entry is not finite if a weight is not."""
+    """float64 (2, k): each column's least and greatest weight. An entry is not finite if a weight is not."""
     return survey([weights], [0])[0]
 
 
