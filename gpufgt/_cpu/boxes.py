@@ -5,7 +5,7 @@ Vectors run across points. A table has one row of `series.terms` for each box an
 
 import numpy as np
 
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, inline
 from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
 from gpufgt._plan.series import Series
@@ -52,22 +52,22 @@ def _locate(
 
 
 @inline
-def _chebyshev(
-    basis: np.ndarray, axis: int, first_row: int, orders: int, length: int, weighted: bool
-) -> None:
-    """Fill an even number of rows, at least `orders`, with T_0, T_1, ... of one coordinate."""
+def _chebyshev(basis: np.ndarray, coordinates: int, first: int, stop: int, length: int, weights: int) -> None:
+    """Fill the rows from `first` to `stop`, and one more if that is odd, with T_0, T_1, ... of `coordinates`.
+
+    All four are offsets into `basis`. Unless `weights` is 0, the polynomials are multiplied by that row.
+    """
     width = simd.lanes(basis)
     run = _RUN_VECTORS * width
     for i in range(0, length, width):
-        place = load(basis, axis * run + i)
-        even = load(basis, 3 * run + i) if weighted else splat(basis, 1)
-        odd, twice = even * place, place + place
-        at, end = first_row * run + i, (first_row + orders) * run
+        place = load(basis, coordinates + i)
+        even = load(basis, weights + i) if weights else splat(basis, 1)
+        odd, twice, at = even * place, place + place, first + i
         while True:
             store(basis, at, even)
             store(basis, at + run, odd)
             at += 2 * run
-            if at >= end:
+            if at >= stop:
                 break
             even = twice * odd - even
             odd = twice * even - odd
@@ -97,8 +97,8 @@ def moments(
     """
     width, columns, terms, dims = simd.lanes(basis), len(scales), 8 * len(blocks), points.shape[1]
     run, size, spare = _RUN_VECTORS * width, columns * terms, len(table) - columns * terms
-    first_y, first_z = 4 + orders[0], 4 + orders[0] + orders[1]
-    zero = splat(basis, 0)
+    first_x, first_y, first_z = 4 * run, (4 + orders[0]) * run, (4 + orders[0] + orders[1]) * run
+    end, unweighted = first_z + orders[2] * run, 0 * run
     for box in range(len(starts) - 1):
         start, stop = np.int64(item(starts, box)), item(starts, box + 1)
         if start == stop:
@@ -113,31 +113,32 @@ def moments(
                 simd.prefetch_row(points, item(order, i), dims)
                 simd.prefetch_row(weights, item(order, i), weight_stride)
             _locate(points, order, start, length, box, origins, step, box_steps, per_side, basis)
-            _chebyshev(basis, 0, 4, orders[0], length, False)
-            _chebyshev(basis, 1, first_y, orders[1], length, False)
+            _chebyshev(basis, 0 * run, first_x, first_y, length, unweighted)
+            _chebyshev(basis, run, first_y, first_z, length, unweighted)
             for column in range(columns):
                 for i in range(0, length, 4):
                     weight = simd.gather(weights, order, start + i, weight_stride, column) * item(
                         scales, column
                     )
                     store(basis, 3 * run + i, simd.where_less(load(_LANE_NUMBERS, 0), count - i, weight, 0))
-                _chebyshev(basis, 2, first_z, orders[2], length, True)
+                _chebyshev(basis, 2 * run, first_z, end, length, 3 * run)
                 for block in range(len(blocks)):
-                    x = (4 + item(blocks, 3 * block)) * run
-                    y = (first_y + item(blocks, 3 * block + 1)) * run
-                    z = (first_z + item(blocks, 3 * block + 2)) * run
-                    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
+                    a, b, c = (
+                        item(blocks, 3 * block),
+                        item(blocks, 3 * block + 1),
+                        item(blocks, 3 * block + 2),
+                    )
+                    x, y, z = first_x + a * run, first_y + b * run, first_z + c * run
+                    even = odd = fours.zeros(basis)
                     i = 0
                     while i < length:
-                        weight_z = load(basis, z + i)
-                        a, b = weight_z * load(basis, y + i), weight_z * load(basis, y + run + i)
-                        x0, x1 = load(basis, x + i), load(basis, x + run + i)
-                        x2, x3 = load(basis, x + 2 * run + i), load(basis, x + 3 * run + i)
-                        a0, a1, a2, a3 = fma(a, x0, a0), fma(a, x1, a1), fma(a, x2, a2), fma(a, x3, a3)
-                        b0, b1, b2, b3 = fma(b, x0, b0), fma(b, x1, b1), fma(b, x2, b2), fma(b, x3, b3)
+                        simd.short_loop()
+                        along_x, along_z = fours.load(basis, x + i, run), load(basis, z + i)
+                        even = fours.add_products(even, along_x, along_z * load(basis, y + i))
+                        odd = fours.add_products(odd, along_x, along_z * load(basis, y + run + i))
                         i += width
                     at = row + column * terms + 8 * block
-                    lower, upper = simd.totals(a0, a1, a2, a3), simd.totals(b0, b1, b2, b3)
+                    lower, upper = simd.totals(*even), simd.totals(*odd)
                     if keep:
                         lower, upper = lower + load(table, at), upper + load(table, at + 4)
                     store(table, at, lower)
@@ -171,7 +172,8 @@ def evaluate(
     """Write each box's polynomials at its points to their rows of `values`."""
     width, outputs, terms, dims = simd.lanes(basis), len(factors), 8 * len(blocks), points.shape[1]
     run = _RUN_VECTORS * width
-    first_y, first_z = 4 + orders[0], 4 + orders[0] + orders[1]
+    first_x, first_y, first_z = 4 * run, (4 + orders[0]) * run, (4 + orders[0] + orders[1]) * run
+    end, unweighted = first_z + orders[2] * run, 0 * run
     for box in range(len(starts) - 1):
         start, stop = np.int64(item(starts, box)), item(starts, box + 1)
         while start < stop:
@@ -181,38 +183,28 @@ def evaluate(
                 simd.prefetch_row(points, item(order, i), dims)
                 simd.prefetch_row(values, item(order, i), outputs)
             _locate(points, order, start, length, box, origins, step, box_steps, per_side, basis)
-            _chebyshev(basis, 0, 4, orders[0], length, False)
-            _chebyshev(basis, 1, first_y, orders[1], length, False)
-            _chebyshev(basis, 2, first_z, orders[2], length, False)
+            _chebyshev(basis, 0 * run, first_x, first_y, length, unweighted)
+            _chebyshev(basis, run, first_y, first_z, length, unweighted)
+            _chebyshev(basis, 2 * run, first_z, end, length, unweighted)
             for output in range(outputs):
                 for i in range(0, length, width):
                     store(basis, 3 * run + i, splat(basis, 0))
                 # The small, high orders go first, so that they are not rounded against the total.
                 for block in range(len(blocks) - 1, -1, -1):
-                    x = (4 + item(blocks, 3 * block)) * run
-                    y = (first_y + item(blocks, 3 * block + 1)) * run
-                    z = (first_z + item(blocks, 3 * block + 2)) * run
+                    a, b, c = (
+                        item(blocks, 3 * block),
+                        item(blocks, 3 * block + 1),
+                        item(blocks, 3 * block + 2),
+                    )
+                    x, y, z = first_x + a * run, first_y + b * run, first_z + c * run
                     at = (box * outputs + output) * terms + 8 * block
-                    a0, a1, a2, a3 = (
-                        item(table, at),
-                        item(table, at + 1),
-                        item(table, at + 2),
-                        item(table, at + 3),
-                    )
-                    at += 4
-                    b0, b1, b2, b3 = (
-                        item(table, at),
-                        item(table, at + 1),
-                        item(table, at + 2),
-                        item(table, at + 3),
-                    )
+                    even, odd = fours.items(table, at, 1), fours.items(table, at + 4, 1)
                     i = 0
                     while i < length:
-                        x0, x1 = load(basis, x + i), load(basis, x + run + i)
-                        x2, x3 = load(basis, x + 2 * run + i), load(basis, x + 3 * run + i)
-                        a = fma(x0, a0, fma(x1, a1, fma(x2, a2, x3 * a3)))
-                        b = fma(x0, b0, fma(x1, b1, fma(x2, b2, x3 * b3)))
-                        both = fma(a, load(basis, y + i), b * load(basis, y + run + i))
+                        simd.short_loop()
+                        along_x = fours.load(basis, x + i, run)
+                        both = fours.dot(along_x, odd) * load(basis, y + run + i)
+                        both = fma(fours.dot(along_x, even), load(basis, y + i), both)
                         store(basis, 3 * run + i, fma(both, load(basis, z + i), load(basis, 3 * run + i)))
                         i += width
                 factor, floor = item(factors, output), item(floors, output)

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.partition import IN_ORDER, SLACK
-from gpufgt._cpu.simd import exp2, fma, item, load, put, rough_exp2, splat, store
+from gpufgt._cpu.simd import exp2, item, load, put, rough_exp2, splat, store
 from gpufgt._cpu.threads import run_chunks
 from gpufgt._plan.lattice import working_dtype
 from gpufgt._plan.layout import Buckets, Cells, Output, Weights
@@ -147,7 +147,7 @@ def _add(sums: np.ndarray, at: int, more: simd.Vector) -> None:
     store(sums, at, after)
 
 
-@bare
+@inline
 def _sum_block(
     buffer: np.ndarray,
     filled: int,
@@ -162,80 +162,59 @@ def _sum_block(
 
     `buffer` holds rows of source coordinates, of weights and of four targets' kernels, and then the targets.
     """
-    width, zero = simd.lanes(buffer), splat(buffer, 0)
+    width, zeros = simd.lanes(buffer), fours.zeros(buffer)
     for row in range(dims + columns):
-        store(buffer, row * _PITCH + filled, zero)
+        simd.short_loop()
+        store(buffer, row * _PITCH + filled, zeros[0])
     weights, kernels = dims * _PITCH, (dims + columns) * _PITCH
     for first in range(0, group, 4):
         targets = kernels + 4 * _PITCH + first
-        # The exponents first and the exponentials after: each loop alone keeps the pipelines full.
+        # The exponents first and the exponentials after: short chains of dependent steps overlap better.
         for axis in range(0, dims, 2):
-            at, other = targets + axis * (_GROUP + 4), axis + (axis + 1 < dims)
-            x0, x1, x2, x3 = (
-                item(buffer, at),
-                item(buffer, at + 1),
-                item(buffer, at + 2),
-                item(buffer, at + 3),
-            )
-            at = targets + other * (_GROUP + 4)
-            y0, y1, y2, y3 = (
-                item(buffer, at),
-                item(buffer, at + 1),
-                item(buffer, at + 2),
-                item(buffer, at + 3),
-            )
-            for i in range(0, filled, width):
-                e0 = e1 = e2 = e3 = zero
-                if axis:
-                    e0, e1 = load(buffer, kernels + i), load(buffer, kernels + _PITCH + i)
-                    e2, e3 = load(buffer, kernels + 2 * _PITCH + i), load(buffer, kernels + 3 * _PITCH + i)
-                source = load(buffer, axis * _PITCH + i)
-                d0, d1, d2, d3 = source - x0, source - x1, source - x2, source - x3
-                e0, e1, e2, e3 = e0 - d0 * d0, e1 - d1 * d1, e2 - d2 * d2, e3 - d3 * d3
+            other = axis + (axis + 1 < dims)
+            xs = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
+            ys = fours.items(buffer, targets + other * (_GROUP + 4), 1)
+            i = 0
+            while i < filled:
+                simd.short_loop()
+                exponents = fours.load(buffer, kernels + i, _PITCH) if axis else zeros
+                exponents = fours.less_squares(exponents, xs, load(buffer, axis * _PITCH + i))
                 if other != axis:
-                    source = load(buffer, other * _PITCH + i)
-                    d0, d1, d2, d3 = source - y0, source - y1, source - y2, source - y3
-                    e0, e1, e2, e3 = e0 - d0 * d0, e1 - d1 * d1, e2 - d2 * d2, e3 - d3 * d3
-                store(buffer, kernels + i, e0)
-                store(buffer, kernels + _PITCH + i, e1)
-                store(buffer, kernels + 2 * _PITCH + i, e2)
-                store(buffer, kernels + 3 * _PITCH + i, e3)
-        s0 = s1 = s2 = s3 = zero
-        for i in range(0, filled, width):
-            k0, k1 = load(buffer, kernels + i), load(buffer, kernels + _PITCH + i)
-            k2, k3 = load(buffer, kernels + 2 * _PITCH + i), load(buffer, kernels + 3 * _PITCH + i)
+                    exponents = fours.less_squares(exponents, ys, load(buffer, other * _PITCH + i))
+                fours.store(buffer, kernels + i, _PITCH, exponents)
+                i += width
+        totals, i = zeros, 0
+        while i < filled:
+            k0, k1, k2, k3 = fours.load(buffer, kernels + i, _PITCH)
             if precise:
-                k0, k1, k2, k3 = exp2(k0), exp2(k1), exp2(k2), exp2(k3)
+                values = exp2(k0), exp2(k1), exp2(k2), exp2(k3)
             else:
-                k0, k1, k2, k3 = rough_exp2(k0), rough_exp2(k1), rough_exp2(k2), rough_exp2(k3)
-            store(buffer, kernels + i, k0)
-            store(buffer, kernels + _PITCH + i, k1)
-            store(buffer, kernels + 2 * _PITCH + i, k2)
-            store(buffer, kernels + 3 * _PITCH + i, k3)
-            weight = load(buffer, weights + i)
-            s0, s1, s2, s3 = (
-                fma(k0, weight, s0),
-                fma(k1, weight, s1),
-                fma(k2, weight, s2),
-                fma(k3, weight, s3),
-            )
-        _add(sums, first, simd.totals(s0, s1, s2, s3))
+                values = rough_exp2(k0), rough_exp2(k1), rough_exp2(k2), rough_exp2(k3)
+            if columns * variants > 1:
+                fours.store(buffer, kernels + i, _PITCH, values)
+            totals = fours.add_products(totals, values, load(buffer, weights + i))
+            i += width
+        _add(sums, first, simd.totals(*totals))
         for output in range(1, columns * variants):
             column, axis = output // variants, output % variants - 1
-            s0 = s1 = s2 = s3 = zero
-            for i in range(0, filled, width):
-                w0 = w1 = w2 = w3 = load(buffer, weights + column * _PITCH + i)
+            totals, i = zeros, 0
+            while i < filled:
+                simd.short_loop()
+                k0, k1, k2, k3 = fours.load(buffer, kernels + i, _PITCH)
                 if axis >= 0:
-                    source, at = load(buffer, axis * _PITCH + i), targets + axis * (_GROUP + 4)
-                    w0, w1 = w0 * (source - item(buffer, at)), w1 * (source - item(buffer, at + 1))
-                    w2, w3 = w2 * (source - item(buffer, at + 2)), w3 * (source - item(buffer, at + 3))
-                s0, s1 = (
-                    fma(load(buffer, kernels + i), w0, s0),
-                    fma(load(buffer, kernels + _PITCH + i), w1, s1),
+                    source = load(buffer, axis * _PITCH + i)
+                    t0, t1, t2, t3 = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
+                    k0, k1, k2, k3 = (
+                        k0 * (source - t0),
+                        k1 * (source - t1),
+                        k2 * (source - t2),
+                        k3 * (source - t3),
+                    )
+                totals = fours.add_products(
+                    totals, (k0, k1, k2, k3), load(buffer, weights + column * _PITCH + i)
                 )
-                s2 = fma(load(buffer, kernels + 2 * _PITCH + i), w2, s2)
-                s3 = fma(load(buffer, kernels + 3 * _PITCH + i), w3, s3)
-            _add(sums, 2 * output * (_GROUP + 4) + first, simd.totals(s0, s1, s2, s3))
+                i += width
+            _add(sums, 2 * output * (_GROUP + 4) + first, simd.totals(*totals))
 
 
 @bare
@@ -262,7 +241,12 @@ def _sum_buckets(
     """Write the results of the targets `order[start:stop]`. No `order` means in order; no `offsets`, all sources."""
     dims, outputs, pitch, buckets = len(scales), len(factors), packed.shape[1], len(target_starts) - 1
     columns, placed = len(packed) - dims, (len(packed) + 4) * _PITCH
-    bucket, above, waiting = 0, buckets, 0
+    bucket, above, waiting, none = (
+        0,
+        buckets,
+        0,
+        0 * dims,
+    )  # `none` is hidden from Numba's typing of literals.
     while above - bucket > 1:
         middle = (bucket + above) >> 1
         bucket, above = (middle, above) if item(target_starts, middle) <= start else (bucket, middle)
@@ -278,10 +262,11 @@ def _sum_buckets(
                 start, waiting = start + 1, waiting + 1
 
         # Those within `radius` of the first waiting target make the group; the rest wait for another.
-        anchor, group, left = item(rows, 0) * dims, 0, 0
+        anchor, group, left = item(rows, 0) * dims, none, 0
         for i in range(waiting):
             row, distance = item(rows, i), 0.0
             for axis in range(dims):
+                simd.short_loop()
                 offset = np.float64(item(targets, row * dims + axis)) - item(targets, anchor + axis)
                 put(buffer, placed + axis * (_GROUP + 4) + group, offset * item(scales, axis))
                 distance += abs(offset * item(scales, axis))
@@ -290,12 +275,14 @@ def _sum_buckets(
             group, left = group + joins, left + (not joins)
         waiting = left
         for axis in range(dims):
+            simd.short_loop()
             store(buffer, placed + axis * (_GROUP + 4) + group, splat(sums, 0))
         for row in range(2 * outputs):
             for i in range(0, group, 4):
+                simd.short_loop()
                 store(sums, row * (_GROUP + 4) + i, splat(sums, 0))
 
-        filled = run = first = last = wrapped = 0
+        filled = run = first = last = wrapped = none
         while True:
             if first == last and wrapped > 0:  # The part of a run of three buckets past the end of the ring.
                 first, last, wrapped = 0, item(source_starts, wrapped), 0
@@ -315,6 +302,7 @@ def _sum_buckets(
                     scale = item(scales, row) if row < dims else 1.0
                     i = 0
                     while i < count:
+                        simd.short_loop()
                         scaled = (load(packed, row * pitch + first + i) - centre) * scale
                         store(
                             buffer, row * _PITCH + filled + i, simd.minimum(simd.maximum(scaled, -_FAR), _FAR)
@@ -330,5 +318,6 @@ def _sum_buckets(
         for output in range(outputs):
             factor = item(factors, output) / (_SCALE if output % variants else 1.0)
             for i in range(group):
+                simd.short_loop()
                 value = item(sums, 2 * output * (_GROUP + 4) + i) * factor
                 put(values, item(rows, _GROUP + i) * outputs + output, value)

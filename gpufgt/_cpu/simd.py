@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 VECTOR_BITS = 256
 _INT32 = ir.IntType(32)
+
+# Callers do not pass an intrinsic's first parameter, so its own signature would mislead the type checker.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 class Vector(types.Type):
@@ -37,7 +40,7 @@ class _VectorModel(models.PrimitiveModel):
         )
 
 
-class _Emitter:
+class Emitter:
     """The few LLVM idioms that the operations below share."""
 
     def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
@@ -63,11 +66,14 @@ class _Emitter:
         )
 
     def vector(self, argument: int, kind: Vector) -> Any:
-        """An argument as a vector, spreading a scalar over the lanes."""
-        value = self.values[argument]
-        if isinstance(self.kinds[argument], Vector):
+        """An argument as a vector."""
+        return self.spread(self.values[argument], self.kinds[argument], kind)
+
+    def spread(self, value: Any, given: Any, kind: Vector) -> Any:
+        """A vector as it is, or a scalar in every lane."""
+        if isinstance(given, Vector):
             return value
-        value = self.context.cast(self.builder, value, self.kinds[argument], kind.dtype)
+        value = self.context.cast(self.builder, value, given, kind.dtype)
         first = self.builder.insert_element(ir.VectorType(value.type, kind.count)(None), value, _INT32(0))
         return self.shuffle(first, first, [0] * kind.count)
 
@@ -101,9 +107,11 @@ class _Emitter:
         return (self.builder.fpext if dtype == types.float64 else self.builder.fptrunc)(value, wanted)
 
 
-def _operation(result: Any, kinds: tuple[Any, ...], emit: Callable[[_Emitter], Any]) -> Any:
+def operation(result: Any, kinds: tuple[Any, ...], emit: Callable[[Emitter], Any]) -> Any:
+    """What an intrinsic returns to Numba: its signature, and a generator of its code."""
+
     def generate(context: Any, builder: Any, called: Any, values: Any) -> Any:
-        value = emit(_Emitter(context, builder, called.args, values))
+        value = emit(Emitter(context, builder, called.args, values))
         return context.get_dummy_value() if result is types.none else value
 
     return signature(result, *kinds), generate
@@ -120,7 +128,7 @@ def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
             return signature(vectors.pop(), *kinds) if len(vectors) == 1 else None
 
     def generate(context: Any, builder: Any, called: Any, values: Any) -> Any:
-        emit = _Emitter(context, builder, called.args, values)
+        emit = Emitter(context, builder, called.args, values)
         return getattr(builder, instruction)(*(emit.vector(i, called.return_type) for i in range(2)))
 
     for symbol in symbols:
@@ -137,39 +145,39 @@ _define_operator((operator.mul, operator.imul), "fmul")
 @intrinsic
 def lanes(typing: Any, array: Any) -> Any:
     """How many of the array's elements make a vector; a constant once compiled."""
-    return _operation(types.intp, (array,), lambda e: ir.IntType(64)(Vector(array.dtype).count))
+    return operation(types.intp, (array,), lambda e: ir.IntType(64)(Vector(array.dtype).count))
 
 
 @intrinsic
 def splat(typing: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, with the element type of the array or vector `like`."""
     kind = Vector(like.dtype)
-    return _operation(kind, (like, value), lambda e: e.vector(1, kind))
+    return operation(kind, (like, value), lambda e: e.vector(1, kind))
 
 
 @intrinsic
 def item(typing: Any, array: Any, position: Any) -> Any:
     """One element by flat position, without the test for a negative index."""
-    return _operation(array.dtype, (array, position), lambda e: e.builder.load(e.address(0, e.integer(1))))
+    return operation(array.dtype, (array, position), lambda e: e.builder.load(e.address(0, e.integer(1))))
 
 
 @intrinsic
 def put(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write one element by flat position."""
 
-    def emit(e: _Emitter) -> None:
+    def emit(e: Emitter) -> None:
         e.builder.store(
             e.context.cast(e.builder, e.values[2], value, array.dtype), e.address(0, e.integer(1))
         )
 
-    return _operation(types.none, (array, position, value), emit)
+    return operation(types.none, (array, position, value), emit)
 
 
 @intrinsic
 def load(typing: Any, array: Any, position: Any) -> Any:
     """The vector that starts at `position`."""
     kind = Vector(array.dtype)
-    return _operation(
+    return operation(
         kind, (array, position), lambda e: e.builder.load(e.address(0, e.integer(1), kind.count), align=4)
     )
 
@@ -178,17 +186,17 @@ def load(typing: Any, array: Any, position: Any) -> Any:
 def store(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write a vector's lanes from `position` on, converted to the array's type."""
 
-    def emit(e: _Emitter) -> None:
+    def emit(e: Emitter) -> None:
         e.builder.store(e.convert(e.values[2], array.dtype), e.address(0, e.integer(1), value.count), align=2)
 
-    return _operation(types.none, (array, position, value), emit)
+    return operation(types.none, (array, position, value), emit)
 
 
 @intrinsic
 def gather(typing: Any, array: Any, rows: Any, position: Any, stride: Any, column: Any) -> Any:
     """`array[rows[position + lane] * stride + column]` for four lanes, as float64."""
 
-    def emit(e: _Emitter) -> Any:
+    def emit(e: Emitter) -> Any:
         value = ir.VectorType(e.context.get_data_type(array.dtype), 4)(None)
         for lane in range(4):
             row = e.builder.load(e.address(1, e.builder.add(e.integer(2), ir.IntType(64)(lane))))
@@ -197,48 +205,60 @@ def gather(typing: Any, array: Any, rows: Any, position: Any, stride: Any, colum
             value = e.builder.insert_element(value, e.builder.load(e.address(0, where)), _INT32(lane))
         return e.convert(value, types.float64)
 
-    return _operation(Vector(types.float64), (array, rows, position, stride, column), emit)
+    return operation(Vector(types.float64), (array, rows, position, stride, column), emit)
 
 
 @intrinsic
 def prefetch(typing: Any, array: Any, position: Any) -> Any:
     """Ask for the cache line at `position`, which may lie outside the array."""
-    return _operation(types.none, (array, position), lambda e: e.prefetch(e.integer(1)))
+    return operation(types.none, (array, position), lambda e: e.prefetch(e.integer(1)))
 
 
 @intrinsic
 def prefetch_row(typing: Any, array: Any, row: Any, length: Any) -> Any:
     """Ask for the cache lines at both ends of a row of `length` elements."""
 
-    def emit(e: _Emitter) -> None:
+    def emit(e: Emitter) -> None:
         first = e.builder.mul(e.integer(1), e.integer(2))
         e.prefetch(first)
         e.prefetch(e.builder.add(first, e.builder.sub(e.integer(2), first.type(1))))
 
-    return _operation(types.none, (array, row, length), emit)
+    return operation(types.none, (array, row, length), emit)
+
+
+@intrinsic
+def short_loop(typing: Any) -> Any:
+    """Stop LLVM from unrolling the enclosing loop: over a few turns, the set-up costs more than it saves."""
+
+    def emit(e: Emitter) -> None:
+        # An empty instruction that is marked as one that must not be copied under new conditions.
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        e.builder.call(nothing, [], attrs=("convergent", "nounwind"))
+
+    return operation(types.none, (), emit)
 
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` with one rounding, on vectors or on float64 scalars."""
     if not any(isinstance(kind, Vector) for kind in (a, b, c)):
-        return _operation(types.float64, (types.float64,) * 3, lambda e: e.call("fma", *e.values))
+        return operation(types.float64, (types.float64,) * 3, lambda e: e.call("fma", *e.values))
     kind = _vector_among(a, b, c)
-    return _operation(kind, (a, b, c), lambda e: e.call("fma", *(e.vector(i, kind) for i in range(3))))
+    return operation(kind, (a, b, c), lambda e: e.call("fma", *(e.vector(i, kind) for i in range(3))))
 
 
 @intrinsic
 def minimum(typing: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane; `b` where either is NaN."""
     kind = _vector_among(a, b)
-    return _operation(kind, (a, b), lambda e: e.pick("<", e.vector(0, kind), e.vector(1, kind)))
+    return operation(kind, (a, b), lambda e: e.pick("<", e.vector(0, kind), e.vector(1, kind)))
 
 
 @intrinsic
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     """The larger in each lane; `b` where either is NaN."""
     kind = _vector_among(a, b)
-    return _operation(kind, (a, b), lambda e: e.pick(">", e.vector(0, kind), e.vector(1, kind)))
+    return operation(kind, (a, b), lambda e: e.pick(">", e.vector(0, kind), e.vector(1, kind)))
 
 
 @intrinsic
@@ -246,27 +266,27 @@ def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `a < b`, and `otherwise` in the rest."""
     kind = _vector_among(a, b, then, otherwise)
 
-    def emit(e: _Emitter) -> Any:
+    def emit(e: Emitter) -> Any:
         left, right, yes, no = (e.vector(i, kind) for i in range(4))
         return e.builder.select(e.builder.fcmp_ordered("<", left, right), yes, no)
 
-    return _operation(kind, (a, b, then, otherwise), emit)
+    return operation(kind, (a, b, then, otherwise), emit)
 
 
 @intrinsic
 def floor(typing: Any, value: Any) -> Any:
-    return _operation(value, (value,), lambda e: e.call("floor", e.values[0]))
+    return operation(value, (value,), lambda e: e.call("floor", e.values[0]))
 
 
-def _reduction(value: Vector, combine: Callable[[_Emitter, Any, Any], Any]) -> Any:
-    def emit(e: _Emitter) -> Any:
+def _reduction(value: Vector, combine: Callable[[Emitter, Any, Any], Any]) -> Any:
+    def emit(e: Emitter) -> Any:
         rest = e.values[0]
         while (count := rest.type.count) > 1:
             halves = (e.shuffle(rest, rest, range(start, start + count // 2)) for start in (0, count // 2))
             rest = combine(e, *halves)
         return e.builder.extract_element(rest, _INT32(0))
 
-    return _operation(value.dtype, (value,), emit)
+    return operation(value.dtype, (value,), emit)
 
 
 @intrinsic
@@ -289,7 +309,7 @@ def largest(typing: Any, value: Any) -> Any:
 def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The sums of four vectors, as the four lanes of one float64 vector."""
 
-    def emit(e: _Emitter) -> Any:
+    def emit(e: Emitter) -> Any:
         def fold(first: Any, second: Any, left: list[int], right: list[int]) -> Any:
             return e.builder.fadd(e.shuffle(first, second, left), e.shuffle(first, second, right))
 
@@ -300,7 +320,7 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
         both = fold(*(fold(*e.values[i : i + 2], even, odd) for i in (0, 2)), even, odd)
         return e.convert(fold(both, both, [0, 1, 2, 3], [4, 5, 6, 7]), types.float64)
 
-    return _operation(Vector(types.float64), (a, b, c, d), emit)
+    return operation(Vector(types.float64), (a, b, c, d), emit)
 
 
 def _power_of_two(value: Vector, degree: int, kinds: tuple[Any, ...]) -> Any:
@@ -313,31 +333,31 @@ def _power_of_two(value: Vector, degree: int, kinds: tuple[Any, ...]) -> Any:
     bits = value.dtype.bitwidth
     mantissa, bias = (23, 127) if bits == 32 else (52, 1023)
 
-    def emit(e: _Emitter) -> Any:
+    def emit(e: Emitter) -> Any:
         floats, integers = e.values[0].type, ir.VectorType(ir.IntType(bits), value.count)
 
         def constant(number: float) -> Any:
             return floats([float(number)] * value.count)
 
         x = e.pick(">", e.values[0], constant(-bias))
-        # Adding this rounds x to a whole number and leaves its biased exponent in the lowest bits.
-        rounder = constant(1.5 * 2**mantissa + bias)
+        # Adding this rounds x to a whole number and leaves that in the lowest bits.
+        rounder = constant(1.5 * 2**mantissa)
         shifted = e.builder.fadd(x, rounder)
         fraction = e.builder.fsub(x, e.builder.fsub(shifted, rounder))
         power = constant(coefficients[-1])
         for coefficient in coefficients[-2::-1]:
             power = e.call("fmuladd", power, fraction, constant(coefficient))
         exponent = e.builder.shl(e.builder.bitcast(shifted, integers), integers([mantissa] * value.count))
-        return e.builder.fmul(power, e.builder.bitcast(exponent, floats))
+        return e.builder.bitcast(e.builder.add(e.builder.bitcast(power, integers), exponent), floats)
 
-    return _operation(value, kinds, emit)
+    return operation(value, kinds, emit)
 
 
 @intrinsic
 def exp2(typing: Any, value: Any) -> Any:
     """`2 ** value` for values up to the type's largest exponent; exactly 0 from -127 (float64: -1023) down.
 
-    The relative error is under 3e-7 in float32 and 2e-15 in float64.
+    For normal results the relative error is under 3e-7 in float32 and 2e-15 in float64.
     """
     return _power_of_two(value, 5 if value.count == 8 else 11, (value,))
 

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpufgt._cpu.simd import Vector, _Emitter, _operation
+from gpufgt._cpu.simd import Emitter, Vector, operation
 
 _FLOATS = Vector(types.float32)
 LANES = _FLOATS.count
@@ -16,42 +16,42 @@ LANES = _FLOATS.count
 def load_levels(typing: Any, array: Any, position: Any) -> Any:
     """Eight uint8 or uint16 elements from a flat position, as floats."""
 
-    def emit(e: _Emitter) -> Any:
+    def emit(e: Emitter) -> Any:
         levels = e.builder.load(e.address(0, e.integer(1), LANES), align=1)
         return e.builder.uitofp(levels, ir.VectorType(ir.FloatType(), LANES))
 
-    return _operation(_FLOATS, (array, position), emit)
+    return operation(_FLOATS, (array, position), emit)
 
 
 @intrinsic
 def store_levels(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Truncate floats that the array's unsigned type can hold, and write them from a flat position."""
 
-    def emit(e: _Emitter) -> None:
+    def emit(e: Emitter) -> None:
         levels = e.builder.fptoui(e.values[2], ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES))
         e.builder.store(levels, e.address(0, e.integer(1), LANES), align=1)
 
-    return _operation(types.none, (array, position, value), emit)
+    return operation(types.none, (array, position, value), emit)
 
 
 @intrinsic
 def divide(typing: Any, a: Any, b: Any) -> Any:
     """`a / b`, where `b` is a vector."""
-    return _operation(b, (a, b), lambda e: e.builder.fdiv(e.vector(0, b), e.values[1]))
+    return operation(b, (a, b), lambda e: e.builder.fdiv(e.vector(0, b), e.values[1]))
 
 
 @intrinsic
 def square_root(typing: Any, value: Any) -> Any:
-    return _operation(value, (value,), lambda e: e.call("sqrt", e.values[0]))
+    return operation(value, (value,), lambda e: e.call("sqrt", e.values[0]))
 
 
 @intrinsic
 def all_at_least(typing: Any, value: Any, bound: Any) -> Any:
     """Whether every lane has reached `bound`."""
 
-    def emit(e: _Emitter) -> Any:
+    def emit(e: Emitter) -> Any:
         short = e.builder.fcmp_ordered("<", e.values[0], e.vector(1, value))
         bits = e.builder.bitcast(short, ir.IntType(value.count))
         return e.builder.icmp_unsigned("==", bits, bits.type(0))
 
-    return _operation(types.boolean, (value, bound), emit)
+    return operation(types.boolean, (value, bound), emit)

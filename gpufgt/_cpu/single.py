@@ -74,6 +74,7 @@ def _factors(
             steps, at = ladder - (pad + lead), (axis * _RUN + i) * _ROW
             end, fraction = at + lead + 2 * pad, splat(factors, place - first - 1)
             while at < end:
+                simd.short_loop()
                 gap = (steps - fraction) * scale
                 half = simd.exp2(gap * (0 - gap)) if precise else simd.rough_exp2(gap * (0 - gap))
                 store(factors, at, half)
@@ -125,20 +126,30 @@ def _spread(
                 simd.prefetch_row(points, ahead, points.shape[1])
                 simd.prefetch_row(weights, ahead, weight_stride)
                 lead, along_y = item(firsts, i) & (width - 1), (_RUN + i) * _ROW
-                corner = (item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)) * row + item(firsts, i) - lead
+                corner = (
+                    (item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)) * row
+                    + item(firsts, i)
+                    - lead
+                )
                 for column in range(columns):
-                    weight = item(weights, item(order, start + i) * weight_stride + column) * item(scales, column)
+                    weight = item(weights, item(order, start + i) * weight_stride + column) * item(
+                        scales, column
+                    )
                     for z in range(span_z):
                         scale, g = splat(factors, weight) * item(factors, (2 * _RUN + i) * _ROW + z), 0
                         while g < lead + 2 * pad:
                             along_x = scale * load(factors, i * _ROW + g)
                             at = column * size + corner + z * rows * row + g
                             for y in range(span_y):
-                                store(subtotal, at, fma(along_x, item(factors, along_y + y), load(subtotal, at)))
+                                simd.short_loop()
+                                store(
+                                    subtotal, at, fma(along_x, item(factors, along_y + y), load(subtotal, at))
+                                )
                                 at += row
                             g += width
             if (stops[tile] - start - 1) % _FLUSH_POINTS < _RUN:
                 for g in range(0, columns * size, width):
+                    simd.short_loop()
                     at = tile * columns * size + g
                     store(patches, at, load(patches, at) + load(subtotal, g))
                     store(subtotal, g, splat(subtotal, 0))
@@ -186,7 +197,11 @@ def _read(
                 simd.prefetch_row(points, ahead, points.shape[1])
                 simd.prefetch_row(values, ahead, columns * variants)
                 lead, result = item(firsts, i) & (width - 1), item(order, start + i) * columns * variants
-                corner = (item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)) * row + item(firsts, i) - lead
+                corner = (
+                    (item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)) * row
+                    + item(firsts, i)
+                    - lead
+                )
                 for column in range(columns):
                     for variant in range(variants):
                         # A derivative takes the slopes on its own axis.
@@ -199,11 +214,20 @@ def _read(
                                 at = (tile * columns + column) * size + corner + z * rows * row + g
                                 even, odd, y = zero, zero, 0
                                 while y < span_y:
+                                    simd.short_loop()
                                     even = fma(load(gathered, at), item(factors, along_y + y), even)
-                                    odd = fma(load(gathered, at + next_row), item(factors, along_y + y + 1), odd)
+                                    odd = fma(
+                                        load(gathered, at + next_row), item(factors, along_y + y + 1), odd
+                                    )
                                     at, y = at + 2 * row, y + 2
-                                total += (even + odd) * (load(factors, along_x + g) * item(factors, along_z + z))
+                                total += (even + odd) * (
+                                    load(factors, along_x + g) * item(factors, along_z + z)
+                                )
                                 g += width
                         output = column * variants + variant
                         value, floor = simd.total(total) * item(results, output), item(floors, output)
-                        put(values, result + output, item(values, result + output) + (value if value > floor else floor))
+                        put(
+                            values,
+                            result + output,
+                            item(values, result + output) + (value if value > floor else floor),
+                        )

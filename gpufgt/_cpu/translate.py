@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare
-from gpufgt._cpu.simd import aligned, fma, item, load, splat, store
+from gpufgt._cpu.simd import aligned, item, load, splat, store
 from gpufgt._plan.lattice import Lattice
 from gpufgt._plan.layout import Neighbourhood, neighbour_offsets
 from gpufgt._plan.series import Series
@@ -70,41 +70,31 @@ def _multiply(
     last row or vector is simply done twice.
     """
     (rows, depth, n), width = shape, simd.lanes(target)
-    for i in range(0, n, 2 * width):
-        j = i + width if i + width < n else i
-        for r0 in range(0, rows, 4):
-            r1, r2, r3 = r0 + (r0 + 1 < rows), r0 + 2 * (r0 + 2 < rows), r0 + 3 * (r0 + 3 < rows)
-            t0, t1 = target_at[0] + r0 * target_at[1], target_at[0] + r1 * target_at[1]
-            t2, t3 = target_at[0] + r2 * target_at[1], target_at[0] + r3 * target_at[1]
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(target, 0)
+    for first in range(0, rows, 4):
+        r1, r2, r3 = (
+            first + (first + 1 < rows),
+            first + 2 * (first + 2 < rows),
+            first + 3 * (first + 3 < rows),
+        )
+        down, across = target_at[1], matrix_at[1]
+        targets = (first * down, r1 * down, r2 * down, r3 * down)
+        entries = (first * across, r1 * across, r2 * across, r3 * across)
+        i = 0
+        while i < n:
+            j = i + width if i + width < n else i
+            left = right = fours.zeros(target)
             if add:
-                a0, a1, a2, a3 = (
-                    load(target, t0 + i),
-                    load(target, t1 + i),
-                    load(target, t2 + i),
-                    load(target, t3 + i),
-                )
-                b0, b1, b2, b3 = (
-                    load(target, t0 + j),
-                    load(target, t1 + j),
-                    load(target, t2 + j),
-                    load(target, t3 + j),
-                )
+                left = fours.load(target, target_at[0] + i, targets)
+                right = fours.load(target, target_at[0] + j, targets)
             for p in range(depth):
-                at, entry = source_at[0] + p * source_at[1], matrix_at[0] + p * matrix_at[2]
-                a, b = load(source, at + i), load(source, at + j)
-                m0, m1 = item(matrix, entry + r0 * matrix_at[1]), item(matrix, entry + r1 * matrix_at[1])
-                m2, m3 = item(matrix, entry + r2 * matrix_at[1]), item(matrix, entry + r3 * matrix_at[1])
-                a0, a1, a2, a3 = fma(a, m0, a0), fma(a, m1, a1), fma(a, m2, a2), fma(a, m3, a3)
-                b0, b1, b2, b3 = fma(b, m0, b0), fma(b, m1, b1), fma(b, m2, b2), fma(b, m3, b3)
-            store(target, t0 + i, a0)
-            store(target, t0 + j, b0)
-            store(target, t1 + i, a1)
-            store(target, t1 + j, b1)
-            store(target, t2 + i, a2)
-            store(target, t2 + j, b2)
-            store(target, t3 + i, a3)
-            store(target, t3 + j, b3)
+                simd.short_loop()
+                at = source_at[0] + p * source_at[1]
+                column = fours.items(matrix, matrix_at[0] + p * matrix_at[2], entries)
+                left = fours.add_products(left, column, load(source, at + i))
+                right = fours.add_products(right, column, load(source, at + j))
+            fours.store(target, target_at[0] + i, targets, left)
+            fours.store(target, target_at[0] + j, targets, right)
+            i += 2 * width
 
 
 def to_patches(table: np.ndarray, used: np.ndarray, sweeps: Sweeps, patches: np.ndarray) -> None:
@@ -132,63 +122,52 @@ def _to_patches(
     (tiles, columns, planes, rows, row), width = shape, simd.lanes(line)
     stride, per_axis, area = matrices.shape[3], matrices.shape[2] * matrices.shape[3], rows * row
     step_x, per_shift = shifted.shape[3], shifted.shape[2] * shifted.shape[3]
+    # Numba compiles a callee anew for each literal among its arguments, so these two are hidden from it.
+    zero, one = 0 * row, 1 + 0 * row
     for patch in range(tiles * columns):
-        box, column = patch // columns * boxes[0] * boxes[1] * boxes[2], patch % columns
+        box, column = patch // columns * boxes[0] * boxes[1] * boxes[2] - 1, patch % columns
+        # Below three dimensions the one plane is the patch itself.
+        sheet, sheet_at = (plane, zero) if planes > 1 else (patches, patch * area)
         for k in range(boxes[2]):
             plane_used = 0
             for j in range(boxes[1]):
                 line_used = 0
                 for i in range(boxes[0]):
                     box += 1
-                    if not item(used, box - 1):
+                    if not item(used, box):
                         continue
                     line_used += 1
                     left, shift = i * box_steps & -width, i * box_steps & (width - 1)
                     for block in range(len(blocks)):
-                        at = (((box - 1) * columns + column) * len(blocks) + block) * 8
-                        a0, a1, a2, a3 = (
-                            item(table, at),
-                            item(table, at + 1),
-                            item(table, at + 2),
-                            item(table, at + 3),
-                        )
-                        at += 4
-                        b0, b1, b2, b3 = (
-                            item(table, at),
-                            item(table, at + 1),
-                            item(table, at + 2),
-                            item(table, at + 3),
-                        )
+                        at = ((box * columns + column) * len(blocks) + block) * 8
+                        even, odd = fours.items(table, at, 1), fours.items(table, at + 4, 1)
                         x = shift * per_shift + item(blocks, 3 * block) * step_x
                         to = (
                             item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)
                         ) * row + left
                         g = 0
                         while g < shift + widths[0]:
-                            x0, x1 = load(shifted, x + g), load(shifted, x + step_x + g)
-                            x2, x3 = load(shifted, x + 2 * step_x + g), load(shifted, x + 3 * step_x + g)
-                            a = fma(x0, a0, fma(x1, a1, fma(x2, a2, x3 * a3)))
-                            b = fma(x0, b0, fma(x1, b1, fma(x2, b2, x3 * b3)))
-                            store(line, to + g, a + load(line, to + g))
-                            store(line, to + row + g, b + load(line, to + row + g))
+                            simd.short_loop()
+                            along_x = fours.load(shifted, x + g, step_x)
+                            store(line, to + g, load(line, to + g) + fours.dot(along_x, even))
+                            store(line, to + row + g, load(line, to + row + g) + fours.dot(along_x, odd))
                             g += width
-                if line_used:
-                    plane_used += 1
-                    for c in range(len(depths)):
-                        start, depth = c * order_y * row, np.int64(depths[c])
-                        rows_at, sizes = (c * area + j * box_steps * row, row), (widths[1], depth, row)
-                        _multiply(
-                            matrices, (per_axis, 1, stride), line, (start, row), plane, rows_at, sizes, row
-                        )
-                        for g in range(start, start + depth * row, width):
-                            store(line, g, splat(line, 0))
-            if plane_used:
+                plane_used += line_used
+                for c in range(len(depths) if line_used else 0):
+                    start, depth = c * order_y * row, np.int64(item(depths, c))
+                    rows_at, sizes = (sheet_at + c * area + j * box_steps * row, row), (widths[1], depth, row)
+                    _multiply(
+                        matrices, (per_axis, one, stride), line, (start, row), sheet, rows_at, sizes, one
+                    )
+                    for g in range(start, start + depth * row, width):
+                        store(line, g, splat(line, 0))
+            if plane_used and planes > 1:
                 planes_at, sizes = (
                     ((patch * planes + k * box_steps) * area, area),
                     (widths[2], len(depths), area),
                 )
                 _multiply(
-                    matrices, (2 * per_axis, 1, stride), plane, (0, area), patches, planes_at, sizes, row
+                    matrices, (2 * per_axis, one, stride), plane, (zero, area), patches, planes_at, sizes, one
                 )
                 for g in range(0, len(plane), width):
                     store(plane, g, splat(plane, 0))
@@ -220,6 +199,7 @@ def _add_overlaps(
                         start = (((tile * columns + column) * planes + z) * rows + y) * row
                         at, end = start + dx * (dx > 0), start + row + dx * (dx < 0)
                         while at < end:
+                            simd.short_loop()
                             store(gathered, at, load(gathered, at) + load(patches, at + shift))
                             at += width
 
@@ -252,66 +232,52 @@ def _to_taylor(
     (tiles, columns, planes, rows, row), width = shape, simd.lanes(line)
     stride, per_axis, area = matrices.shape[3], matrices.shape[2] * matrices.shape[3], rows * row
     step_x, per_shift = shifted.shape[3], shifted.shape[2] * shifted.shape[3]
-    outputs, zero, replace = columns * variants, splat(line, 0), tiles * 0
+    outputs, zero, one = columns * variants, 0 * row, 1 + 0 * row
     for job in range(tiles * outputs):
-        tile, output = job // outputs, job % outputs
-        along_x = output % variants * 3 * per_axis
+        tile, output, patch = job // outputs, job % outputs, job // variants
+        along_y, along_z = (output % variants * 3 + 1) * per_axis, (output % variants * 3 + 2) * per_axis
+        sheet, sheet_at = (plane, zero) if planes > 1 else (gathered, patch * area)
         for k in range(boxes[2]):
             first = (tile * boxes[2] + k) * boxes[1] * boxes[0]
             if item(starts, first) == item(starts, first + boxes[1] * boxes[0]):
                 continue
-            planes_at, sizes = (
-                ((job // variants * planes + k * box_steps) * area, area),
-                (len(depths), widths[2], area),
-            )
-            _multiply(
-                matrices,
-                (along_x + 2 * per_axis, stride, 1),
-                gathered,
-                planes_at,
-                plane,
-                (0, area),
-                sizes,
-                replace,
-            )
+            if planes > 1:
+                planes_at, sizes = (
+                    ((patch * planes + k * box_steps) * area, area),
+                    (len(depths), widths[2], area),
+                )
+                _multiply(
+                    matrices, (along_z, stride, one), gathered, planes_at, plane, (zero, area), sizes, zero
+                )
             for j in range(boxes[1]):
                 if item(starts, first + j * boxes[0]) == item(starts, first + (j + 1) * boxes[0]):
                     continue
                 for c in range(len(depths)):
-                    rows_at, sizes = (
-                        (c * area + j * box_steps * row, row),
-                        (np.int64(depths[c]), widths[1], row),
+                    rows_at, line_at = (
+                        (sheet_at + c * area + j * box_steps * row, row),
+                        (c * order_y * row, row),
                     )
-                    line_at = (c * order_y * row, row)
-                    _multiply(
-                        matrices,
-                        (along_x + per_axis, stride, 1),
-                        plane,
-                        rows_at,
-                        line,
-                        line_at,
-                        sizes,
-                        replace,
-                    )
+                    sizes = (np.int64(item(depths, c)), widths[1], row)
+                    _multiply(matrices, (along_y, stride, one), sheet, rows_at, line, line_at, sizes, zero)
                 for i in range(boxes[0]):
                     box = first + j * boxes[0] + i
                     if item(starts, box) == item(starts, box + 1):
                         continue
                     left, shift = i * box_steps & -width, i * box_steps & (width - 1)
+                    along_x = (output % variants * width + shift) * per_shift
                     for block in range(len(blocks)):
-                        x = (output % variants * width + shift) * per_shift + item(blocks, 3 * block) * step_x
+                        x = along_x + item(blocks, 3 * block) * step_x
                         at = (
                             item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)
                         ) * row + left
-                        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
+                        even = odd = fours.zeros(line)
                         g = 0
                         while g < shift + widths[0]:
-                            a, b = load(line, at + g), load(line, at + row + g)
-                            x0, x1 = load(shifted, x + g), load(shifted, x + step_x + g)
-                            x2, x3 = load(shifted, x + 2 * step_x + g), load(shifted, x + 3 * step_x + g)
-                            a0, a1, a2, a3 = fma(a, x0, a0), fma(a, x1, a1), fma(a, x2, a2), fma(a, x3, a3)
-                            b0, b1, b2, b3 = fma(b, x0, b0), fma(b, x1, b1), fma(b, x2, b2), fma(b, x3, b3)
+                            simd.short_loop()
+                            entries = fours.load(shifted, x + g, step_x)
+                            even = fours.add_products(even, entries, load(line, at + g))
+                            odd = fours.add_products(odd, entries, load(line, at + row + g))
                             g += width
                         to = ((box * outputs + output) * len(blocks) + block) * 8
-                        store(table, to, simd.totals(a0, a1, a2, a3))
-                        store(table, to + 4, simd.totals(b0, b1, b2, b3))
+                        store(table, to, simd.totals(*even))
+                        store(table, to + 4, simd.totals(*odd))

@@ -98,8 +98,11 @@ def _error(dims: int, spacing: np.ndarray, pad: int, gradient: bool) -> np.ndarr
 
 @lru_cache(maxsize=256)
 def cut_off(dims: int, error: float, gradient: bool) -> float:
-    """The distance along an axis beyond which all sources together add less than `error * P`."""
+    """The side of cells such that sources beyond the cells around a target add less than `error * P`.
+
+    On each axis only one end of those cells can be that near to the target; the 5% pays for the other.
+    """
     reach = 1.0
     for _ in range(6):
-        reach = math.sqrt(2 * math.log(2 * dims * (max(reach, 2) if gradient else 1) / error))
+        reach = math.sqrt(2 * math.log(1.05 * dims * (max(reach, 2) if gradient else 1) / error))
     return reach
