@@ -29,7 +29,7 @@ PRUNE_PARTS = 16
 SCALE_SPREAD = 2.0
 """Points whose scales differ by more than this factor are parted before any cut in space."""
 WORST_MISS = 4.0
-"""Interpolation at up to 16 Chebyshev nodes never errs by more than this times the function's largest value."""
+"""Interpolation at up to 16 Chebyshev nodes errs by less than this times the function's largest value."""
 MAX_DRIFT = 2.5
 """How far the mean offset at a target may lie from its cell's, in units, for the gradient's bound to hold."""
 

@@ -2,15 +2,13 @@
 #include "common.cuh"
 
 // Blocks take turns at `copies` tables, which spreads the atomics of a crowded box.
-// Checked as: <1>; <3>
-template <int DIM>
 __global__ void box_masses(const double* __restrict__ points, const double* __restrict__ weights, i64 count,
-                           Values<double, DIM> density, int bits, int copies, double* masses) {
+                           int dims, const double* __restrict__ density, int bits, int copies, double* masses) {
     const i64 row = thread_index();
     if (row >= count) return;
     u64 code = 0;
-    for (int axis = 0; axis < DIM; ++axis) {
-        const double box = floor(points[row * DIM + axis] * density[axis]);
+    for (int axis = 0; axis < dims; ++axis) {
+        const double box = floor(points[row * dims + axis] * density[axis]);
         code ^= box == 0 ? 0 : u64(__double_as_longlong(box));  // -0 has bits of its own
         code = (code ^ code >> 32) * 0x9E3779B97F4A7C15ull;
     }

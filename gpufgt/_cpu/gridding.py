@@ -27,9 +27,11 @@ def spread(grid: Grid, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def gather(grid: Grid, nodes: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The sum of the nodes' Gaussians at every point; NaN where its window leaves the grid."""
+    """The sum of the nodes' Gaussians at every point; NaN where no source reaches its window's middle."""
     out, points = np.full(len(points), np.nan), frozen(points)
     keys = _sorted_keys(grid, points)
+    middle = (grid.shape[1] * grid.shape[2] + grid.shape[2] + 1) * (grid.width // 2)
+    keys = keys[nodes.take((keys >> 32) + middle) > 0]
     run_chunks(lambda start, stop: _gather(*grid, points, keys[start:stop], nodes, out), len(keys), 4096)
     return out
 
@@ -84,7 +86,7 @@ def _window_factors(
     across: np.ndarray,
     along: np.ndarray,
 ) -> None:
-    """Four points' factors: `across` (3, padded width, 4), and the last axis again as `along` (4, padded width)."""
+    """Four points' factors: `across` (3, padded, 4), and the last axis again as `along` (4, padded)."""
     padded = along.shape[1]
     for axis in range(3):
         for member in range(4):

@@ -7,11 +7,11 @@ import numpy as np
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import inline, jit
 from gpufgt._cpu.threads import run_chunks, run_jobs
+from gpufgt._cpu.tilted_targets import interpolate_leaves
 from gpufgt._cpu.tree import child_entry, power_above, unpack
 from gpufgt._tree_layout import (
     FANOUT,
     LEAF,
-    MAX_DRIFT,
     PRUNE_PARTS,
     STACK,
     WORST_MISS,
@@ -22,6 +22,7 @@ from gpufgt._tree_layout import (
 )
 
 _BLOCK = 128  # sources whose factors stay in the first-level cache
+_TERMS_AT_ONCE = 3_000_000_000  # a fraction of a second, even if every source matters to every cell
 _POINT_PARTS = 2048  # like PRUNE_PARTS, for single sources
 
 
@@ -35,28 +36,20 @@ def sample(
         np.empty((count, rule.columns, len(rule.nodes) ** len(unit))),
     )
     tree = layout.points, layout.low, layout.high, layout.starts, *masses, unit
-    dtype = np.float32 if rule.single_precision else np.float64
+    settings = rule.nodes, rule.slack, rule.rounding, rule.budget
+    step = max(1, min(count // 16, _TERMS_AT_ONCE // len(masses.points) // max(values[0].size, 256)))
 
-    def job(piece: int, kept: np.ndarray) -> None:
-        for cell in range(piece * step, min(piece * step + step, count)):
-            place = cells.centres[cell], cells.halves[cell], cells.tilts[cell]
-            found = _assess(*tree, *place, len(rule.nodes), rule.slack, rule.rounding, rule.budget, kept)
-            accepted[cell] = found >= 0
-            if found >= 0:
-                factors = np.empty((len(unit), len(rule.nodes), _BLOCK), dtype)
-                _sample(
-                    layout.points,
-                    masses.points,
-                    unit,
-                    *place,
-                    rule.nodes,
-                    kept[:found],
-                    factors,
-                    values[cell],
-                )
+    def scratch() -> tuple[np.ndarray, np.ndarray]:
+        dtype = np.dtype(np.float32 if rule.single_precision else np.float64)
+        factors = simd.aligned((len(unit) * len(rule.nodes) + 2) * _BLOCK, dtype, zeroed=False)
+        return np.empty(len(masses.points), np.int32), factors
 
-    step = max(1, min(count // 8, 1_000_000 // len(masses.points)))
-    run_jobs(job, -(-count // step), lambda: np.empty(len(masses.points), np.int32))
+    def job(piece: int, arrays: tuple[np.ndarray, np.ndarray]) -> None:
+        rows = slice(piece * step, (piece + 1) * step)
+        places = cells.centres[rows], cells.halves[rows], cells.tilts[rows]
+        _sample_cells(*tree, *places, accepted[rows], values[rows], *settings, *arrays)
+
+    run_jobs(job, -(-count // step), scratch)
     return accepted, values
 
 
@@ -74,7 +67,39 @@ def interpolate(
     chosen = np.flatnonzero(accepted)
     arrays = leaves, order, unit, *cells[:4], cells.leaves, chosen, rule.nodes, rule.scaling, values, out
     chunk = max(1, 200_000 // values[0].size)
-    run_chunks(lambda start, stop: _interpolate(*arrays, start, stop), len(chosen) * cells.leaves, chunk)
+    run_chunks(
+        lambda start, stop: interpolate_leaves(*arrays, start, stop), len(chosen) * cells.leaves, chunk
+    )
+
+
+@jit
+def _sample_cells(
+    points: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    starts: np.ndarray,
+    log_weights: np.ndarray,
+    log_masses: np.ndarray,
+    unit: np.ndarray,
+    centres: np.ndarray,
+    halves: np.ndarray,
+    tilts: np.ndarray,
+    accepted: np.ndarray,
+    values: np.ndarray,
+    nodes: np.ndarray,
+    slack: float,
+    rounding: float,
+    budget: float,
+    kept: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    tree = points, low, high, starts, log_weights, log_masses, unit
+    for cell in range(len(centres)):
+        centre, half, tilt = centres[cell], halves[cell], tilts[cell]
+        found = _assess(tree, centre, half, tilt, len(nodes), slack, rounding, budget, kept)
+        accepted[cell] = found >= 0
+        if found >= 0:
+            _sample(points, log_weights, unit, centre, half, tilt, nodes, kept[:found], factors, values[cell])
 
 
 @inline
@@ -95,13 +120,7 @@ def _relative_miss(y: simd.Vector, order: int, scale: float) -> simd.Vector:
 
 @jit
 def _assess(
-    points: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    starts: np.ndarray,
-    log_weights: np.ndarray,
-    log_masses: np.ndarray,
-    unit: np.ndarray,
+    tree: tuple[np.ndarray, ...],
     centre: np.ndarray,
     half: np.ndarray,
     tilt: np.ndarray,
@@ -111,9 +130,10 @@ def _assess(
     budget: float,
     kept: np.ndarray,
 ) -> int:
-    """List in `kept` the sources that matter to a cell, and count them; -1 if its error bound is over budget."""
+    """List in `kept` the sources that matter to a cell, and count them; -1 if it is over budget."""
     if math.isnan(tilt[0]):
         return -1
+    points, low, high, starts, log_weights, log_masses, unit = tree
     dimensions, scale = len(unit), 2.0
     for degree in range(1, order + 1):
         scale *= math.log(2) / 2 / degree
@@ -187,7 +207,7 @@ def _sample(
     columns, lines = values.shape[0], values.shape[1] // order
     # Rows: the exponent of the weight, then the offsets from the tilted mean.
     sources = np.empty((1 + dimensions, _BLOCK), factors.dtype)
-    weights, pair = np.empty((columns, _BLOCK), factors.dtype), np.empty((2, _BLOCK), factors.dtype)
+    weights, pair = np.empty((columns, _BLOCK), factors.dtype), factors[-2 * _BLOCK :]
     sums = np.zeros((columns * lines + 1, order))
     floor = -28.0 if lanes == 8 else -200.0  # below rounding, and products stay clear of slow denormals
     for start in range(0, len(kept), _BLOCK):
@@ -264,95 +284,3 @@ def _add_tile(
     below = at + sums.shape[1]
     simd.store(sums, at, simd.load(sums, at) + simd.totals(a0, a1, a2, a3))
     simd.store(sums, below, simd.load(sums, below) + simd.totals(b0, b1, b2, b3))
-
-
-@jit
-def _interpolate(
-    leaves: np.ndarray,
-    rows: np.ndarray,
-    unit: np.ndarray,
-    numbers: np.ndarray,
-    centres: np.ndarray,
-    halves: np.ndarray,
-    tilts: np.ndarray,
-    cell_leaves: int,
-    chosen: np.ndarray,
-    nodes: np.ndarray,
-    scaling: np.ndarray,
-    values: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    dimensions, order, (_, columns, size) = len(unit), len(nodes), values.shape
-    offsets, basis = np.empty((dimensions, LEAF)), np.empty((dimensions, order, LEAF))
-    partial, sums = np.empty((size // order, 16)), np.empty((columns, LEAF))
-    for piece in range(start, stop):
-        cell = chosen[piece // cell_leaves]
-        leaf = numbers[cell] * cell_leaves + piece % cell_leaves
-        if leaf >= len(leaves):
-            continue
-        for axis in range(dimensions):
-            for lane in range(0, LEAF, 4):
-                place = simd.load(leaves, (leaf * (dimensions + 1) + axis) * LEAF + lane)
-                offset = (place - centres[cell, axis]) * unit[axis]
-                simd.store(offsets, axis * LEAF + lane, offset)
-                _lagrange_basis(
-                    offset * (1 / halves[cell, axis]), nodes, scaling, basis, axis * order * LEAF + lane
-                )
-        for column in range(columns):
-            for lane in range(0, LEAF, 16):
-                _contract(values, (cell * columns + column) * size, basis, lane, partial)
-                for part in range(0, 16, 4):
-                    simd.store(sums, column * LEAF + lane + part, simd.load(partial, part))
-        for lane in range(min(LEAF, len(rows) - leaf * LEAF)):
-            row, value = rows[leaf * LEAF + lane], tilts[cell, 0] + np.log2(sums[0, lane])
-            for axis in range(dimensions):
-                value += offsets[axis, lane] * (2 * tilts[cell, 1 + axis] - offsets[axis, lane])
-            for axis in range(columns - 1):
-                drift = sums[1 + axis, lane] / sums[0, lane]
-                out[row, 1 + axis] = tilts[cell, 1 + axis] + drift - offsets[axis, lane]
-                if abs(drift) > MAX_DRIFT:
-                    value = np.nan
-            out[row, 0] = value
-
-
-@inline
-def _lagrange_basis(
-    z: simd.Vector, nodes: np.ndarray, scaling: np.ndarray, basis: np.ndarray, at: int
-) -> None:
-    before = after = simd.splat(basis, 1.0)
-    for node in range(len(nodes)):
-        simd.store(basis, at + node * LEAF, before * simd.item(scaling, node))
-        before *= z - simd.item(nodes, node)
-    for node in range(len(nodes) - 1, -1, -1):
-        simd.store(basis, at + node * LEAF, after * simd.load(basis, at + node * LEAF))
-        after *= z - simd.item(nodes, node)
-
-
-@inline
-def _contract(values: np.ndarray, first: int, basis: np.ndarray, lane: int, partial: np.ndarray) -> None:
-    """Leave in `partial[0]` the interpolant at 16 targets, summing out one axis at a time from the last."""
-    dimensions, order, lines = basis.shape[0], basis.shape[1], len(partial)
-    for axis in range(dimensions - 1, -1, -1):
-        for line in range(lines):
-            a = b = c = d = simd.splat(basis, 0.0)
-            at = axis * order * LEAF + lane
-            if axis == dimensions - 1:
-                for node in range(order):
-                    value = simd.item(values, first + line * order + node)
-                    a, b = a + simd.load(basis, at) * value, b + simd.load(basis, at + 4) * value
-                    c, d = c + simd.load(basis, at + 8) * value, d + simd.load(basis, at + 12) * value
-                    at += LEAF
-            else:
-                for node in range(line * order, line * order + order):
-                    a += simd.load(basis, at) * simd.load(partial, node * 16)
-                    b += simd.load(basis, at + 4) * simd.load(partial, node * 16 + 4)
-                    c += simd.load(basis, at + 8) * simd.load(partial, node * 16 + 8)
-                    d += simd.load(basis, at + 12) * simd.load(partial, node * 16 + 12)
-                    at += LEAF
-            simd.store(partial, line * 16, a)
-            simd.store(partial, line * 16 + 4, b)
-            simd.store(partial, line * 16 + 8, c)
-            simd.store(partial, line * 16 + 12, d)
-        lines //= order

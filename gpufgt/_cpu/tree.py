@@ -12,37 +12,42 @@ NOTHING = np.empty(0)
 
 _SAMPLES = 16
 _ROW_MASK = 0xFFFFFFFF
-_SUBTREE = 1 << 15  # this many points stay in cache while one thread orders them
+_SUBTREE = 1 << 15  # a compact copy of this many points stays in cache while one thread orders them
 
 
 def kd_order(points: np.ndarray, unit: np.ndarray, scales: np.ndarray | None, finest: int) -> np.ndarray:
     """The rows of `points` in an order where each aligned run of `finest * 2**k` is a cell of a k-d tree."""
-    count = len(points)
-    arrays = frozen(points), unit, frozen(NOTHING if scales is None else scales)
+    count, scales = len(points), NOTHING if scales is None else scales
     # A key is a float32 coordinate above a row number, so NumPy's vectorised selection moves both.
     keys = np.arange(count, dtype=np.int64)
-
-    def halve(start: int, stop: int, span: int) -> None:
-        piece = keys[start:stop]
-        _write_keys(*arrays, piece, span)
-        whole = len(piece) // span * span
-        piece[:whole].reshape(-1, span).partition(span // 2, axis=1)
-        if len(piece) - whole > span // 2:
-            piece[whole:].partition(span // 2)
-
-    def halve_run(run: int, span: int, last_span: int) -> None:
-        start, stop = run * span, (run + 1) * span
-        while span >= last_span:
-            halve(start, stop, span)
-            span //= 2
-
     span = finest << (-(-count // finest) - 1).bit_length()
-    while span > finest:
-        last = span if span > max(_SUBTREE, 2 * finest) else 2 * finest
-        run_jobs(lambda run, span=span, last=last: halve_run(run, span, last), -(-count // span))
-        span = last // 2
-    keys &= _ROW_MASK
+
+    def halve_run(run: int) -> None:
+        _halve(points, unit, scales, keys[run * span : (run + 1) * span], span)
+
+    def finish_run(run: int) -> None:
+        piece = keys[run * span : (run + 1) * span]
+        rows, own_keys, own_span = piece & _ROW_MASK, np.arange(len(piece), dtype=np.int64), span
+        own_points, own_scales = points.take(rows, axis=0), scales[rows] if len(scales) else scales
+        while own_span > finest:
+            _halve(own_points, unit, own_scales, own_keys, own_span)
+            own_span //= 2
+        piece[:] = rows.take(own_keys & _ROW_MASK)
+
+    while span > _SUBTREE:
+        run_jobs(halve_run, -(-count // span))
+        span //= 2
+    run_jobs(finish_run, -(-count // span))
     return keys
+
+
+def _halve(points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: np.ndarray, span: int) -> None:
+    """Cut each run of `span` keys at its median."""
+    _write_keys(frozen(points), unit, frozen(scales), keys, span)
+    whole = len(keys) // span * span
+    keys[:whole].reshape(-1, span).partition(span // 2, axis=1)
+    if len(keys) - whole > span // 2:
+        keys[whole:].partition(span // 2)
 
 
 def gather_leaves(
@@ -50,7 +55,10 @@ def gather_leaves(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The leaves (leaves, d + 1, LEAF) of `points[order]`, and their corners, (d + 1, leaves) each."""
     leaves, rows = -(-len(order) // LEAF), points.shape[1] + 1
-    blocks, low, high = np.empty((leaves, rows, LEAF)), np.empty((rows, leaves)), np.empty((rows, leaves))
+    blocks = simd.aligned(leaves * rows * LEAF, np.dtype(np.float64), zeroed=False).reshape(
+        leaves, rows, LEAF
+    )
+    low, high = np.empty((rows, leaves)), np.empty((rows, leaves))
     arrays = frozen(points), frozen(NOTHING if scales is None else scales), order, blocks, low, high
     run_chunks(lambda start, stop: _gather_leaves(*arrays, start, stop), leaves, _SUBTREE // LEAF)
     return blocks, low, high
@@ -95,6 +103,8 @@ def _write_keys(
         c = values[rows[_SAMPLES - 3] * stride + column]
         middle = max(min(a, b), min(max(a, b), c))
         for place in range(start, start + count):
+            if span > _SUBTREE:
+                simd.prefetch_row(values, simd.item(keys, min(place + 32, len(keys) - 1)) & _ROW_MASK, stride)
             row = simd.item(keys, place) & _ROW_MASK
             offset = np.float32((simd.item(values, row * stride + column) - middle) * factor)
             bits = np.int64(offset.view(np.int32))
@@ -116,6 +126,9 @@ def _gather_leaves(
     for leaf in range(start, stop):
         first = leaf * (dimensions + 1) * LEAF
         for lane in range(LEAF):
+            simd.prefetch_row(
+                points, simd.item(order, min(leaf * LEAF + lane + LEAF, len(order) - 1)), dimensions
+            )
             row = simd.item(order, min(leaf * LEAF + lane, len(order) - 1))
             for axis in range(dimensions):
                 simd.put(blocks, first + axis * LEAF + lane, simd.item(points, row * dimensions + axis))

@@ -20,10 +20,11 @@ from gpufgt._tree_layout import FANOUT, LEAF, STACK, Layout
 
 ROUGH_TOLERANCE = 1e-7
 """From this tolerance up, the 6e-9 of `rough_exp2` fits in the slack."""
+_PACKET = 32
 
 
 def over_targets(job: Callable[[slice], None], layout: Layout, count: int) -> None:
-    """Run `job` on slices of the targets, each done in a fraction of a second even if it meets every point."""
+    """Run `job` on slices of the targets, each done within a second even if it meets every point."""
     longest = max(1, 1_000_000_000 // layout.points.size)
     worth_a_thread = max(8, 300_000 // layout.points.size)
     chunk = min(longest, max(worth_a_thread, count // 16))
@@ -40,7 +41,7 @@ def ball_sums(
     curvature: float,
     shift: bool,
 ) -> np.ndarray:
-    """Sums of w (1 - curvature * square) where square <= limit, and of that times the offset: (m, 1 [+ d])."""
+    """Sums of w (1 - curvature * square) where square <= limit, and of that times offset: (m, 1 [+ d])."""
     out = np.zeros((len(targets), 1 + shift * len(unit)))
     arrays, targets = (*layout, weights, moments, unit), frozen(targets)
     over_targets(
@@ -59,7 +60,10 @@ def gauss_sums(
     eps: float,
     gradient: bool,
 ) -> np.ndarray:
-    """Sums of w 2^-square over the leaves within `limit`, and of that times sharpness and offset: (m, k, 1 [+ d])."""
+    """Sums of w 2^-square over the leaves within `limit`, and of that times sharpness and offset.
+
+    The result is (m, k, 1 [+ d]).
+    """
     out = np.zeros((len(targets), len(weights), 1 + gradient * len(unit)))
     arrays = layout.points, layout.low, layout.high, layout.starts, weights, unit
     targets, factors, rough = (
@@ -161,6 +165,11 @@ def _ball_sums(
 
 
 @inline
+def _lowest_bit(mask: int) -> int:
+    return int(np.float64(mask & -mask).view(np.int64) >> 52) - 1023
+
+
+@inline
 def _add_compensated(sums: np.ndarray, lost: np.ndarray, at: int, value: float) -> None:
     value -= simd.item(lost, at)
     before = simd.item(sums, at)
@@ -183,36 +192,55 @@ def _gauss_sums(
     out: np.ndarray,
 ) -> None:
     dimensions, (columns, padded), width = len(unit), weights.shape, out.shape[2]
-    stack, nearest = np.empty(STACK, np.int64), np.empty(FANOUT)
-    kernel, terms, lost = np.empty(LEAF), np.empty(LEAF), np.empty(columns * width)
-    for row in range(len(targets)):
-        target, sums = targets[row], out[row]
-        sharpness = target_sharpness[row] if len(target_sharpness) else 1.0
+    stack, members, child_members = (
+        np.empty(STACK, np.int64),
+        np.empty(STACK, np.int64),
+        np.empty(FANOUT, np.int64),
+    )
+    nearest, kernel, terms = np.empty(FANOUT), np.empty(LEAF), np.empty(LEAF)
+    target, lost = np.empty(dimensions), np.empty(_PACKET * columns * width)
+    # A packet of targets walks together, so that a leaf comes from memory once for all that need it.
+    for packet in range(0, len(targets), _PACKET):
+        size, sums = min(_PACKET, len(targets) - packet), out[packet:]
         lost[:] = 0
-        stack[0], depth = len(starts) - 1, 1
+        stack[0], members[0], depth = len(starts) - 1, (1 << size) - 1, 1
         while depth:
             depth -= 1
-            level, index = unpack(stack[depth])
-            if level:
-                first = starts[level - 1] + index * FANOUT
-                for lane in range(0, FANOUT, 4):
-                    simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit, False))
-                for child in range(FANOUT):
-                    stack[depth] = child_entry(level, index, child)
-                    depth += nearest[child] * sharpness < limit
-                continue
-            leaf_squares(points, index, target, unit, False, kernel)
-            for lane in range(0, LEAF, 4):
-                exponent = simd.load(kernel, lane) * -sharpness
-                simd.store(kernel, lane, simd.rough_exp2(exponent) if rough else simd.exp2(exponent))
-            sharpness_at = (index * (dimensions + 1) + dimensions) * LEAF
-            for column in range(columns):
-                subtotal = simd.splat(terms, 0.0)
+            (level, index), waiting = unpack(stack[depth]), members[depth]
+            child_members[:] = 0
+            while waiting:
+                member = _lowest_bit(waiting)
+                waiting &= waiting - 1
+                for axis in range(dimensions):
+                    simd.put(target, axis, simd.item(targets, (packet + member) * dimensions + axis))
+                sharpness = target_sharpness[packet + member] if len(target_sharpness) else 1.0
+                if level:
+                    first = starts[level - 1] + index * FANOUT
+                    for lane in range(0, FANOUT, 4):
+                        simd.store(
+                            nearest, lane, nearest_squares(low, high, first + lane, target, unit, False)
+                        )
+                    for child in range(FANOUT):
+                        child_members[child] |= np.int64(nearest[child] * sharpness < limit) << member
+                    continue
+                leaf_squares(points, index, target, unit, False, kernel)
                 for lane in range(0, LEAF, 4):
-                    term = simd.load(kernel, lane) * simd.load(weights, column * padded + index * LEAF + lane)
-                    simd.store(terms, lane, term * simd.load(points, sharpness_at + lane))
-                    subtotal += term
-                _add_compensated(sums, lost, column * width, simd.total(subtotal))
-                for axis in range(width - 1):
-                    moment = leaf_moment(points, index, axis, target, terms) * sharpness
-                    _add_compensated(sums, lost, column * width + 1 + axis, moment)
+                    exponent = simd.load(kernel, lane) * -sharpness
+                    simd.store(kernel, lane, simd.rough_exp2(exponent) if rough else simd.exp2(exponent))
+                sharpness_at = (index * (dimensions + 1) + dimensions) * LEAF
+                for column in range(columns):
+                    subtotal, at = simd.splat(terms, 0.0), (member * columns + column) * width
+                    for lane in range(0, LEAF, 4):
+                        term = simd.load(kernel, lane) * simd.load(
+                            weights, column * padded + index * LEAF + lane
+                        )
+                        if width > 1:
+                            simd.store(terms, lane, term * simd.load(points, sharpness_at + lane))
+                        subtotal += term
+                    _add_compensated(sums, lost, at, simd.total(subtotal))
+                    for axis in range(width - 1):
+                        moment = leaf_moment(points, index, axis, target, terms) * sharpness
+                        _add_compensated(sums, lost, at + 1 + axis, moment)
+            for child in range(FANOUT if level else 0):
+                stack[depth], members[depth] = child_entry(level, index, child), child_members[child]
+                depth += child_members[child] != 0

@@ -15,6 +15,6 @@ def box_masses(points: Array, weights: Array, density: np.ndarray, bits: int) ->
     blocks = blocks_for(len(points), _THREADS)
     copies = min(blocks, _MOST_COPIES)
     masses = cupy.zeros((copies, 1 << bits))
-    arguments = points, weights, len(points), density, bits, copies, masses
-    launch(kernel("peak", "box_masses", len(density)), blocks, _THREADS, *arguments)
+    arguments = points, weights, len(points), len(density), cupy.asarray(density), bits, copies, masses
+    launch(kernel("peak", "box_masses"), blocks, _THREADS, *arguments)
     return masses.sum(axis=0)

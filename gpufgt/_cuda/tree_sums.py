@@ -20,7 +20,7 @@ def ball_sums(
     curvature: float,
     shift: bool,
 ) -> Array:
-    """Sums of w (1 - curvature * square) where square <= limit, and of that times the offset: (m, 1 [+ d])."""
+    """Sums of w (1 - curvature * square) where square <= limit, and of that times offset: (m, 1 [+ d])."""
     count, dimensions = targets.shape
     out = cupy.empty((count, 1 + shift * dimensions))
     tree = *layout[:4], *node_arguments(layout), weights, moments, unit

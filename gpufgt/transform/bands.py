@@ -10,7 +10,7 @@ from gpufgt._arrays import Array, namespace, to_host
 
 _WIDEST_BAND = math.log(2)
 _WIDTH_STEP = _WIDEST_BAND / 16
-_MOST_NODES = 24
+_MOST_NODES = 28
 _LARGEST_BASIS = 1.3  # no Lagrange polynomial of Chebyshev nodes passes 4 / pi
 _GRID_SAFETY = 1.1  # covers the error between the points at which it is measured
 
@@ -37,13 +37,13 @@ class ScaleRule:
     scales: np.ndarray
     eps: float
 
-    def blend(self, node: int) -> Array:
-        """The share of one node's transform for each point of the band: its Lagrange polynomial."""
+    def blends(self) -> Array:
+        """(nodes, points): the share of each node's transform for each point of the band."""
         xp = namespace(self.band.scales)
         if len(self.scales) == 1:
-            return xp.ones(len(self.band.scales))
+            return xp.ones((1, len(self.band.scales)))
         places = xp.log(self.band.scales / self.band.low) * (2 / self.band.width) - 1
-        return _lagrange(_nodes(len(self.scales)), node, places)
+        return _lagrange_basis(_nodes(len(self.scales)), places)
 
 
 def split_into_bands(scales: Array) -> list[Band]:
@@ -78,17 +78,22 @@ def _nodes(count: int) -> np.ndarray:
     return np.cos((np.arange(count) + 0.5) * np.pi / count)
 
 
-def _lagrange(nodes: np.ndarray, node: int, places: Array) -> Array:
-    others = np.delete(nodes, node)
-    basis = namespace(places).full(len(places), 1 / np.prod(nodes[node] - others))
-    for other in others.tolist():
-        basis *= places - other
+def _lagrange_basis(nodes: np.ndarray, places: Array) -> Array:
+    basis = namespace(places).empty((len(nodes), len(places)))
+    scaling = 1 / (nodes[:, None] - nodes + np.eye(len(nodes))).prod(axis=1)
+    before: Array = 1.0
+    for row, node in enumerate(nodes.tolist()):
+        basis[row], before = before * float(scaling[row]), before * (places - node)
+    after: Array = 1.0
+    for row, node in reversed(list(enumerate(nodes.tolist()))):
+        basis[row] *= after
+        after = after * (places - node)
     return basis
 
 
 @lru_cache(maxsize=256)
 def _node_count(width_steps: int, dimensions: int, eps: float, gradient: bool) -> int:
-    """The fewest nodes for which one source's error stays under delta exp(-r^2 / (2 c^2)) with delta c^d <= eps.
+    """The fewest nodes that keep one source's error under delta exp(-r^2 / (2 c^2)), with delta c^d <= eps.
 
     The error depends only on the distance and the scale, so it is measured on a grid of the two.
     """
@@ -105,8 +110,8 @@ def _node_count(width_steps: int, dimensions: int, eps: float, gradient: bool) -
     for count in range(1, _MOST_NODES):
         # The error swings between the nodes, and peaks close to these places.
         nodes, places = _nodes(count), np.cos(np.linspace(0, np.pi, 4 * count + 1))
-        basis = np.array([_lagrange(nodes, node, places) for node in range(count)])
+        basis = _lagrange_basis(nodes, places)
         error = np.abs(np.einsum("np,knr->kpr", basis, kernel(nodes)) - kernel(places)).max(axis=(0, 1))
         if (error <= allowed).all(axis=1).any():
             return count
-    return _MOST_NODES
+    return _MOST_NODES  # at an eps so fine that no plain transform could go with it

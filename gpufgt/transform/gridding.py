@@ -20,7 +20,8 @@ from gpufgt._tree_layout import Grid
 FINEST_RELATIVE = 1e-10
 _MOST_NODES = 1 << 24
 _NODES_A_POINT = 100  # past this the grid is mostly empty, and other routes are cheaper
-_DEPTH = 1e-6  # sums down to this share of P keep a relative error
+_DEPTH = 1e-5  # sums down to this share of P keep a relative error, at the least
+_SHORTEST_REACH = 5.5  # in bandwidths; nearer in, a target of a dense cloud costs the tree more than the grid
 
 
 class GriddedSum:
@@ -33,7 +34,7 @@ class GriddedSum:
         self._nodes: Array = None
         aliasing = min(relative, 0.1) / 3.2
         step = math.pi / math.sqrt(2 * math.log(2 / aliasing))
-        width = 2 * math.ceil(math.sqrt(math.log(12 / (relative * _DEPTH))) / step)
+        width = 2 * math.ceil(max(_SHORTEST_REACH, math.sqrt(math.log(12 / (relative * _DEPTH)))) / step)
         self.relative = relative + len(sources) * 2.0**-53
         self.eps = 12 * math.exp(-((width * step / 2) ** 2))
         self._scaling = (math.sqrt(2 / math.pi) * step) ** 3
@@ -53,7 +54,7 @@ class GriddedSum:
         return math.prod(self._grid.shape) <= min(_MOST_NODES, _NODES_A_POINT * points)
 
     def evaluate(self, targets: Array) -> Array:
-        """(m,) float64. Targets more than about five bandwidths outside the sources' box get NaN."""
+        """(m,) float64. Targets more than about five bandwidths from every source may get NaN."""
         loops = self._device.loops("gridding")
         if self._nodes is None:
             self._nodes = loops.spread(self._grid, self._sources, self._weights * self._scaling)

@@ -13,19 +13,23 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt._plan.lattice import AXES
 from gpufgt.transform import gridding, tilted
 from gpufgt.transform.pairs import TINY_PAIRS, Pairs
 from gpufgt.transform.peak import peak_bound
 from gpufgt.transform.plain import PlainSum
 from gpufgt.transform.scales import FINEST_PLAIN_EPS, ScaledSum
-from gpufgt.transform.tree import Tree
+from gpufgt.transform.tree import Tree, walk_cost
 
 EXACT_PAIRS = 1_000_000
 """Up to here the exact sum takes about a millisecond, so every rtol gets it."""
 
 _LOOSEST_RTOL = 0.1
 _FEWEST_SOURCES_FOR_FAST_PASS = {1: 64, 2: 128, 3: 1000}
-_FEWEST_SOURCES_FOR_CELLS, _FEWEST_TARGETS_FOR_CELLS, _FEWEST_PAIRS_FOR_CELLS = 128, 256, 20_000_000
+_FEWEST_SOURCES_FOR_CELLS, _FEWEST_TARGETS_FOR_CELLS = 128, 256
+_CELLS_FIXED_NANOSECONDS = 1e7
+_TRIAL_TARGETS = 32
+_DIRECT_PAIR_COST = 0.5  # relative to a pair in the tree
 _BLEND_LOSS = 60  # about how much finer than their blend the plain transforms of a band must be, over 2^d
 
 
@@ -68,8 +72,8 @@ class LogSum:
         )
         self._scales = None if source_scales is None else device.asarray(source_scales, np.float64)
         self._bandwidth, self._device = bandwidth, device
-        self._plain: tuple[float, PlainSum] | None = None
-        self._gridded: tuple[float, gridding.GriddedSum] | None = None
+        self._last_plain: dict[float, PlainSum] = {}
+        self._last_gridded: dict[float, gridding.GriddedSum] = {}
 
     def evaluate(
         self,
@@ -100,7 +104,7 @@ class LogSum:
             return everything.log_sums(self._weights, gradient, exclude)
 
         rtol = min(rtol, _LOOSEST_RTOL) if pairs > EXACT_PAIRS else 0.0
-        fast = self._fast_pass(targets, rtol, gradient, exclude is not None, target_scales)
+        fast = self._fast_pass(targets, rtol, gradient, exclude, target_scales)
         if fast is None:
             return self._walk(targets, rtol, gradient, exclude, target_scales)
         logs, rest = self._certify(fast, targets, rtol, exclude, target_scales)
@@ -142,47 +146,68 @@ class LogSum:
         return ScaledSum(self._sources, heights, self._bandwidth, "auto", self._device, self._scales)
 
     def _fast_pass(
-        self, targets: Array, rtol: float, gradient: bool, excluding: bool, target_scales: Array | None
+        self, targets: Array, rtol: float, gradient: bool, exclude: Array | None, target_scales: Array | None
     ) -> _FastPass | None:
         """Sums of the heights by a route that takes linear time, or None if none applies or pays."""
         count, dimensions = self._sources.shape
-        if (
-            rtol < 10 * FINEST_PLAIN_EPS
-            or count < _FEWEST_SOURCES_FOR_FAST_PASS.get(dimensions, math.inf)
-            or (self._scales is not None and target_scales is not None)
-            or self._heaviest == 0
-        ):
+        fewest = _FEWEST_SOURCES_FOR_FAST_PASS[min(dimensions, AXES)]
+        if rtol < 10 * FINEST_PLAIN_EPS or count < fewest or self._heaviest == 0:
             return None
         # Aim to certify every target that has a source on top of it, or close by if that one is left out.
-        wanted_error = rtol * self._mean_height * (0.05 if excluding else 0.5)
-
+        wanted_error = rtol * self._mean_height * (0.05 if exclude is not None else 0.5)
         if self._scales is not None or target_scales is not None:
-            peak = self._scaled.error_scale(target_scales)
-            bands = 1 if self._scales is None else len(self._scaled.source_bands)
-            finest = FINEST_PLAIN_EPS * _BLEND_LOSS * 2**dimensions * bands
-            eps = max(wanted_error / float(peak.max()), finest)
-            if eps > rtol / 10 and eps == finest:
-                return None
-            sums = self._scaled.evaluate(targets, eps, gradient=gradient, target_scales=target_scales)
-            return _FastPass(sums.reshape(len(targets), -1), 0.0, eps * peak)
+            return self._scaled_pass(targets, rtol, wanted_error, gradient, target_scales)
 
-        relative = rtol * (0.2 if excluding else 0.8)
+        relative = rtol * (0.2 if exclude is not None else 0.8)
         if dimensions == 3 and not gradient and relative >= gridding.FINEST_RELATIVE:
-            if self._gridded is None or self._gridded[0] != relative:
-                grid = gridding.GriddedSum(
-                    self._sources, self._heights, self._bandwidth, relative, self._device
-                )
-                self._gridded = relative, grid
-            grid = self._gridded[1]
+            grid = self._gridded(relative)
             if grid.fits(len(targets)):
                 return _FastPass(grid.evaluate(targets)[:, None], grid.relative, grid.eps * self._peak)
 
         eps = max(wanted_error / self._peak, FINEST_PLAIN_EPS)
-        if self._plain is None or self._plain[0] != eps:
-            heights = self._heights[:, None]
-            self._plain = eps, PlainSum(self._sources, heights, self._bandwidth, eps, "auto", self._device)
-        sums = self._plain[1].evaluate(targets, gradient=gradient)
+        if dimensions > AXES and not self._direct_sum_pays(targets, rtol, eps, exclude):
+            return None
+        sums = self._plain(eps).evaluate(targets, gradient=gradient)
         return _FastPass(sums.reshape(len(targets), -1), 0.0, eps * self._peak)
+
+    def _gridded(self, relative: float) -> gridding.GriddedSum:
+        if (kept := self._last_gridded.get(relative)) is None:
+            kept = gridding.GriddedSum(self._sources, self._heights, self._bandwidth, relative, self._device)
+            self._last_gridded = {relative: kept}
+        return kept
+
+    def _plain(self, eps: float) -> PlainSum:
+        if (kept := self._last_plain.get(eps)) is None:
+            method = "auto" if len(self._bandwidth) <= AXES else "direct"
+            kept = PlainSum(self._sources, self._heights[:, None], self._bandwidth, eps, method, self._device)
+            self._last_plain = {eps: kept}
+        return kept
+
+    def _direct_sum_pays(self, targets: Array, rtol: float, eps: float, exclude: Array | None) -> bool:
+        """Whether, on a few trial targets, it saves more of the tree's time than it takes."""
+        if len(targets) < 16 * _TRIAL_TARGETS:
+            return False
+        rows = slice(None, None, len(targets) // _TRIAL_TARGETS)
+        logs = self._tree.log_sums(
+            targets[rows], _LOOSEST_RTOL, exclude=None if exclude is None else exclude[rows]
+        )
+        lowest = math.log(eps * self._peak / rtol) + math.log(self._heaviest)
+        return float((logs > lowest).mean()) * self._tree.visited_share(targets, rtol) > _DIRECT_PAIR_COST
+
+    def _scaled_pass(
+        self, targets: Array, rtol: float, wanted_error: float, gradient: bool, target_scales: Array | None
+    ) -> _FastPass | None:
+        dimensions = len(self._bandwidth)
+        if dimensions > AXES or (self._scales is not None and target_scales is not None):
+            return None
+        bands = 1 if self._scales is None else len(self._scaled.source_bands)
+        finest = FINEST_PLAIN_EPS * _BLEND_LOSS * 2**dimensions * bands
+        if finest > rtol / 10:
+            return None
+        peak = self._scaled.error_scale(target_scales)
+        eps = max(wanted_error / float(peak.max()), finest)
+        sums = self._scaled.evaluate(targets, eps, gradient=gradient, target_scales=target_scales)
+        return _FastPass(sums.reshape(len(targets), -1), 0.0, eps * peak)
 
     def _certify(
         self, fast: _FastPass, targets: Array, rtol: float, exclude: Array | None, target_scales: Array | None
@@ -225,10 +250,12 @@ class LogSum:
         count, dimensions = self._sources.shape
         if (
             all(option is None for option in (self._scales, target_scales, exclude))
-            and dimensions <= tilted.MAX_DIMENSIONS
+            and dimensions <= AXES
             and rtol >= tilted.FINEST_RTOL
             and count >= _FEWEST_SOURCES_FOR_CELLS
-            and len(targets) >= max(_FEWEST_TARGETS_FOR_CELLS, _FEWEST_PAIRS_FOR_CELLS / count)
+            and len(targets) >= _FEWEST_TARGETS_FOR_CELLS
+            and walk_cost(self._device, dimensions, len(targets), count * len(targets))
+            > _CELLS_FIXED_NANOSECONDS
         ):
             return tilted.tilted_log_sums(self._tree, targets, rtol, gradient)
         return self._tree.log_sums(

@@ -27,15 +27,14 @@ from gpufgt.transform.explanation import Explanation
 from gpufgt.transform.pairs import TINY_PAIRS, Pairs
 from gpufgt.transform.peak import peak_bound
 from gpufgt.transform.plain import PlainSum
-from gpufgt.transform.tree import Tree
+from gpufgt.transform.tree import Tree, walk_cost
 
 SMALLEST_SCALE, LARGEST_SCALE = 1e-30, 1e30
 FINEST_PLAIN_EPS = 1e-12
 _FLOAT32_SHARE = 0.75  # of eps; rounding the result takes the rest
 
-# Nanoseconds on one core. Only their ratios matter.
-_WALK_A_TARGET, _WALK_A_PAIR = 300.0, 1.5
-_PLAIN_A_CALL, _PLAIN_A_POINT = {1: 5e5, 2: 2e6, 3: 5e7}, {1: 15.0, 2: 40.0, 3: 400.0}
+_PLAIN_CALLS, _PLAIN_FIXED_POINTS, _PLAIN_POINT = 6, 60_000, {1: 4, 2: 6, 3: 50}
+"""The cost of a plain transform at a fine eps, in the device's `lattice_call` and `window_point`."""
 
 
 class _Part(NamedTuple):
@@ -50,7 +49,7 @@ class _Part(NamedTuple):
 
 
 def check_scales(value: Any, count: int, bandwidth: np.ndarray, name: str) -> Array:
-    """`value` as a new float64 (count,) array of usable scales, on the device where it lies. None stays None."""
+    """`value` as new float64 scales (count,), on the device where it lies. None stays None."""
     if value is None:
         return None
     scales = as_array(value, name).astype(np.float64)
@@ -134,8 +133,8 @@ class ScaledSum:
     def source_bands(self) -> list[Band]:
         return split_into_bands(self._scales)
 
-    def error_scale(self, target_scales: Array | None) -> Array:
-        """What eps multiplies in the error of one non-negative column, with scales on one side: () or (m,)."""
+    def error_scale(self, target_scales: Array) -> Array:
+        """What eps multiplies in the error of a non-negative column, with scales on one side: () or (m,)."""
         xp, weights = self._device.xp, self._weights[:, 0]
         if self._scales is not None:
             return xp.asarray(self._mean_band_peak)
@@ -193,9 +192,10 @@ class ScaledSum:
             return None
         if self._method != "auto":
             return rule
-        pairs = part.tree.visited_share(part.targets, part.eps, part.target_scales) * part.tree.count
-        plain = _PLAIN_A_CALL[dimensions] + _PLAIN_A_POINT[dimensions] * (part.tree.count + count)
-        return rule if len(rule.scales) * plain < count * (_WALK_A_TARGET + _WALK_A_PAIR * pairs) else None
+        costs, points = self._device.loops("costs").COSTS, part.tree.count + count + _PLAIN_FIXED_POINTS
+        plain = _PLAIN_CALLS * costs.lattice_call + _PLAIN_POINT[dimensions] * costs.window_point * points
+        pairs = part.tree.visited_share(part.targets, part.eps, part.target_scales) * part.tree.count * count
+        return rule if len(rule.scales) * plain < walk_cost(self._device, dimensions, count, pairs) else None
 
     def _walk(self, part: _Part, gradient: bool) -> Array:
         eps = 0.0 if self._method == "direct" else part.eps
@@ -205,8 +205,7 @@ class ScaledSum:
         on_sources = self._scales is not None
         sources, weights = self._members(part.band) if on_sources else (self._sources, self._weights)
         sums: Array = 0.0
-        for node, scale in enumerate(rule.scales.tolist()):
-            blend = rule.blend(node)[:, None]
+        for scale, blend in zip(rule.scales.tolist(), rule.blends()[:, :, None], strict=True):
             # The plain transforms are not kept: a hundred of them could hold far more memory than the points.
             settings = self._bandwidth * scale, rule.eps, self._method, self._device
             plain = PlainSum(sources, weights * blend if on_sources else weights, *settings, reused=False)

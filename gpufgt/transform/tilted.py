@@ -12,6 +12,7 @@ targets. Cells whose bound is too large are halved. docs/tails.md derives the bo
 
 import math
 from collections.abc import Iterator
+from types import ModuleType
 
 import numpy as np
 
@@ -19,11 +20,9 @@ from gpufgt._arrays import Array
 from gpufgt._tree_layout import LEAF, UNIT, Cells, Interpolation
 from gpufgt.transform.tree import Tree
 
-MAX_DIMENSIONS = 3
 FINEST_RTOL = 1e-11
-FEWEST_TARGETS = 2 * LEAF
-"""Sampling a cell costs about as much as walking the tree for half this many targets."""
 
+_FEWEST_TARGETS = 2 * LEAF  # sampling a cell costs about as much as walking the tree for half as many
 _CENTRE_RTOL = 0.5  # F >= 1 holds for any subset of the sources, so a rough sum at the centre will do
 _NARROWEST_HALF = 1e-6
 _VALUES_AT_ONCE = 1 << 23
@@ -35,14 +34,13 @@ def tilted_log_sums(tree: Tree, targets: Array, rtol: float, gradient: bool) -> 
     targets = device.asarray(targets, np.float64)
     rule = _interpolation(targets.shape[1], rtol, gradient)
     size = rule.columns * len(rule.nodes) ** targets.shape[1]
-    fewest = FEWEST_TARGETS if size < 1500 * rule.columns else 2 * FEWEST_TARGETS
-    order = device.loops("tree").kd_order(targets, tree.unit, None, FEWEST_TARGETS)
+    order = device.loops("tree").kd_order(targets, tree.unit, None, _FEWEST_TARGETS)
     leaves, low, high = device.loops("tree").gather_leaves(targets, None, order)
     loops = device.loops("tilted")
 
     sums = xp.full((len(targets), rule.columns), np.nan)
     numbers = xp.zeros(1, np.int64)
-    for span, lows, highs in reversed(list(_runs(xp, low[:-1].T, high[:-1].T, fewest // LEAF))):
+    for span, lows, highs in reversed(list(_runs(xp, low[:-1].T, high[:-1].T, _FEWEST_TARGETS // LEAF))):
         numbers = numbers[numbers < len(lows)]
         refused = []
         for start in range(0, len(numbers), step := _VALUES_AT_ONCE // size):
@@ -61,7 +59,8 @@ def tilted_log_sums(tree: Tree, targets: Array, rtol: float, gradient: bool) -> 
 
 
 def _interpolation(dimensions: int, rtol: float, gradient: bool) -> Interpolation:
-    # A gradient is a ratio of sums. Its columns grow by max(1, r) <= 1.5 e^(r / 4), and MAX_DRIFT is 3 bandwidths.
+    # A gradient's columns grow by max(1, r) <= 1.5 e^(r / 4), and a drift of up to 3 bandwidths adds
+    # three times the error of the sum itself.
     budget = 0.9 * rtol / (1.5 * 4 if gradient else 1)
     single_precision = budget >= 5e-4
     order = 16 if dimensions < 3 else 8 if budget >= 1e-4 else 12
@@ -77,7 +76,7 @@ def _interpolation(dimensions: int, rtol: float, gradient: bool) -> Interpolatio
     )
 
 
-def _runs(xp: Array, low: Array, high: Array, shortest: int) -> Iterator[tuple[int, Array, Array]]:
+def _runs(xp: ModuleType, low: Array, high: Array, shortest: int) -> Iterator[tuple[int, Array, Array]]:
     """The boxes around runs of `shortest` leaves, of twice as many, and so on up to all of them."""
     span = 1
     while len(low) > 1:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt._plan.planner import direct_cost
 from gpufgt._tree_layout import FANOUT, LEAF, MAX_POINTS, UNIT, Layout, LogMasses
 
 BallKernel = Literal["flat", "epanechnikov"]
@@ -20,6 +21,13 @@ BallKernel = Literal["flat", "epanechnikov"]
 _SKIPPED_SHARE = 0.9  # of a log sum's tolerance; the rest covers rounding
 _UNNOTICED = 1e-17  # a share of a sum too small to change its float64 value
 _PROBE_TARGETS, _PROBE_LEAVES = 24, 512
+_WALKED_PAIR, _PAIRS_A_TARGET = 2.5, 150
+
+
+def walk_cost(device: Device, dimensions: int, targets: int, pairs: float) -> float:
+    """Roughly the nanoseconds that `device` takes over a walk that meets so many pairs."""
+    pairs = _WALKED_PAIR * (pairs + _PAIRS_A_TARGET * targets)
+    return direct_cost(device.loops("costs").COSTS, 0.0, dimensions, 1, pairs)
 
 
 class Tree:

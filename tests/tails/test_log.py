@@ -160,7 +160,8 @@ def test_bad_input(device, weights, targets, rtol, error, message):
 
 def test_tiny_calls_compile_nothing():
     code = (
-        "import sys, gpufgt; field = gpufgt.GaussTransform(range(100), bandwidth=1.0, source_scales=[2] * 100);"
+        "import sys, gpufgt;"
+        "field = gpufgt.GaussTransform(range(100), bandwidth=1.0, source_scales=[2] * 100);"
         "field.log(range(100)); field(range(100)); assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -85,17 +85,17 @@ def test_all_the_weight_on_one_point(side, dims, eps):
 
 @pytest.mark.parametrize("side", ["source", "target"])
 def test_a_spread_of_a_thousand_mixes_both_routes(side):
-    rng, count, rows = np.random.default_rng(3), 60_000, slice(0, 40)
+    rng, count, rows = np.random.default_rng(3), 30_000, slice(0, 40)
     points, targets = rng.standard_normal((count, 1)), rng.standard_t(2, (count, 1))
     weights = np.column_stack([rng.random(count), rng.standard_normal(count)])
     source_scales, target_scales = sides(side, rng, count, count, 1000)
-    routes = check_contract(points, targets, weights, 0.01, 1e-6, source_scales, target_scales, rows)
+    routes = check_contract(points, targets, weights, 0.02, 1e-6, source_scales, target_scales, rows)
     assert routes["blend"] > 0.1 and routes["near"] > 0.1
 
     targets[:20] *= 100
-    field = GaussTransform(points, weights[:, 0], bandwidth=0.01, source_scales=source_scales)
+    field = GaussTransform(points, weights[:, 0], bandwidth=0.02, source_scales=source_scales)
     own_scales = None if target_scales is None else target_scales[rows]
-    wanted = exact_logs(points, targets[rows], weights[:, 0], 0.01, source_scales, own_scales)
+    wanted = exact_logs(points, targets[rows], weights[:, 0], 0.02, source_scales, own_scales)
     assert_logs(field.log(targets, target_scales=target_scales)[rows], wanted, 1e-6)
 
 
