@@ -3,11 +3,13 @@
 #include "sums.cuh"
 
 // Boxes are numbered tile by tile, x fastest. The tiles are those of a window, or any list of `origins`.
-// A place is always measured from a whole number of lattice steps close by, so distance from zero costs nothing.
+// A place is always measured from a whole number of lattice steps close by, so distance from zero costs
+// nothing.
 template <int DIM>
 struct Boxes {
-    Values<double, 9> lengths;  // for each axis: the lattice step, then 1 / box side, then the window's origin
-    Values<int, 5> counts;      // the window's tiles on each axis; boxes along a tile; steps along a box
+    Values<double, 9>
+        lengths;            // for each axis: the lattice step, then 1 / box side, then the window's origin
+    Values<int, 5> counts;  // the window's tiles on each axis; boxes along a tile; steps along a box
     const double* __restrict__ origins;
 
     struct Corner {
@@ -15,7 +17,9 @@ struct Boxes {
     };
 
     __device__ int per_side() const { return counts[3]; }
-    __device__ int per_tile() const { return per_side() * (DIM > 1 ? per_side() : 1) * (DIM > 2 ? per_side() : 1); }
+    __device__ int per_tile() const {
+        return per_side() * (DIM > 1 ? per_side() : 1) * (DIM > 2 ? per_side() : 1);
+    }
 
     // How many boxes `value` lies beyond `origin`.
     __device__ double beyond(double origin, double value, int axis) const {
@@ -38,7 +42,7 @@ struct Boxes {
             box_stride *= per_side();
             tile_stride *= counts[axis];
         }
-        return inside || clamp ? box : ~0;
+        return inside || clamp ? box : NONE;
     }
 
     // The box of a listed tile that holds `point`, which rounding may have left just outside.
@@ -60,7 +64,8 @@ struct Boxes {
 #pragma unroll
         for (int axis = 0; axis < DIM; ++axis) {
             const u32 index = (origins ? 0 : tile % counts[axis] * per_side()) + box % per_side();
-            corner.steps[axis] = (origins ? origins[3 * listed + axis] : lengths[6 + axis]) + index * counts[4];
+            corner.steps[axis] =
+                (origins ? origins[3 * listed + axis] : lengths[6 + axis]) + index * counts[4];
             box /= per_side();
             tile /= counts[axis];
         }
@@ -74,8 +79,9 @@ struct Boxes {
     }
 };
 
-// The polynomials of one point, stepped through a series' blocks in their order. The terms of the current block
-// are x[i] * y[j], for i below 4 and j below 2. Nothing is indexed by an order, so it all stays in registers.
+// The polynomials of one point, stepped through a series' blocks in their order. The terms of the current
+// block are x[i] * y[j], for i below 4 and j below 2. Nothing is indexed by an order, so it all stays in
+// registers.
 template <typename Real, int DIM>
 struct Chebyshev {
     Real twice[DIM];
@@ -116,10 +122,11 @@ struct Chebyshev {
     }
 };
 
-// Calls visit(block) with all of `points` at each block in turn. `rows` holds, for each row of blocks along x,
-// the block after its last and its lowest order along y.
+// Calls visit(block) with all of `points` at each block in turn. `rows` holds, for each row of blocks along
+// x, the block after its last and its lowest order along y.
 template <int COUNT, typename Point, typename Visit>
-__device__ inline void walk_series(const int2* __restrict__ rows, int blocks, Point (&points)[COUNT], Visit visit) {
+__device__ inline void walk_series(const int2* __restrict__ rows, int blocks, Point (&points)[COUNT],
+                                   Visit visit) {
     for (int block = 0; block < blocks; ++rows) {
         const int2 row = *rows;
 #pragma unroll

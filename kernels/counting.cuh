@@ -1,8 +1,8 @@
 // The two passes of a counting sort, for any keys.
 //
 // With few bins, each block counts its share of the points in dynamic shared memory and claims one range of
-// each bin. With many, each warp claims for all its lanes that share a bin. Either way a crowded bin takes one
-// global atomic for many points. The order within a bin varies from run to run.
+// each bin. With many, each warp claims for all its lanes that share a bin. Either way a crowded bin takes
+// one global atomic for many points. The order within a bin varies from run to run.
 #pragma once
 #include "sums.cuh"
 
@@ -22,7 +22,7 @@ __device__ inline int claim(int* counters, int key, int each) {
 // Lists the rows of the lanes that are `outside`, after their count in list[0]. The whole warp must call it.
 __device__ inline void list_outside(int* list, bool outside, int row) {
     if (!__any_sync(ALL_LANES, outside)) return;
-    const int position = claim(list, outside ? 0 : ~0, 1);
+    const int position = claim(list, outside ? 0 : NONE, 1);
     if (outside) list[1 + position] = row;
 }
 
@@ -35,7 +35,7 @@ __device__ inline void for_each_key(int count, KeyOf key_of, Use use) {
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
             const i64 i = first + k * SORT_THREADS + threadIdx.x;
-            keys[k] = i < count ? key_of(int(i)) : ~0;
+            keys[k] = i < count ? key_of(int(i)) : NONE;
         }
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
@@ -49,9 +49,11 @@ struct Counting {
     int count, bins;
     int* __restrict__ keys;
     int* __restrict__ counts;
-    int* __restrict__ claims;  // (blocks, bins): where each block's range starts in each bin. Null for many bins.
+    int* __restrict__ claims;  // (blocks, bins): where each block's range starts in each bin. Null for many
+                               // bins.
 
-    // Stores and counts key_of(i) for each point. A negative key leaves the point out, and calls note(i, true).
+    // Stores and counts key_of(i) for each point. A negative key leaves the point out, and calls note(i,
+    // true).
     template <typename KeyOf, typename Note>
     __device__ void run(KeyOf key_of, Note note) const {
         int* const tallies = dynamic_shared<int>();

@@ -1,134 +1,33 @@
 // Sums over pairs: every pair in any dimension, or the pairs in neighbouring cells.
-//
-// Differences are taken before scaling, so float32 serves however far from zero the data lie. A float64
-// coordinate is cut into three float32 PARTS, whose differences are exact where it matters.
-// Packed points are rows of `pitch` numbers: the parts of each coordinate, then each column of weights.
-// `scales` turns a difference into the x of 2^-(x^2). If it is the same on all axes, the Gaussian is ROUND.
 #include "cells.cuh"
-#include "sums.cuh"
+#include "pairs.cuh"
 
 constexpr int PAIR_THREADS = 128;
 constexpr int TILE = 128;  // sources summed plainly, before a compensated sum takes over
 constexpr int WIDE_TILE = 32;
-
-// `factor` is a power of two that keeps differences finite and within float32's range.
-template <typename Real, int PARTS>
-__device__ inline void cut(double value, double factor, Real* parts) {
-    const double scaled = value * factor;
-    if constexpr (PARTS == 1) {
-        parts[0] = scaled;
-    } else if (fabs(scaled) < 0x1p100) {
-        const i64 bits = __double_as_longlong(scaled);
-        const double high = __longlong_as_double(bits >> 35 << 35), upper = __longlong_as_double(bits >> 17 << 17);
-        parts[0] = high;
-        parts[1] = upper - high;
-        parts[2] = scaled - upper;
-    } else {
-        // Unequal coordinates this large are far apart, so any parts will do that keep them so.
-        const u64 bits = __double_as_longlong(value);
-        parts[0] = 0x1p80f * Real(bits >> 42 | 1 << 22);
-        parts[1] = 0x1p50f * Real(bits >> 21 & 0x1fffff);
-        parts[2] = 0x1p10f * Real(bits & 0x1fffff);
-    }
-}
 
 // Packs the rows `order`, or all rows, and fills up to `pitch` with zeros.
 // Checked as: <float, 1, float, float>; <float, 3, double, double>; <double, 1, double, float>
 template <typename Real, int PARTS, typename Point, typename Weight>
 __global__ void pack(const Point* __restrict__ points, int dims, double first_factor, const double* factors,
                      const Weight* weight_values, int weight_stride, double first_scale, const double* scales,
-                     int columns, const int* __restrict__ order, int count, i64 pitch, Real* __restrict__ packed) {
+                     int columns, const int* __restrict__ order, int count, i64 pitch,
+                     Real* __restrict__ packed) {
     const Weights<Weight> weights{weight_values, weight_stride, first_scale, scales};
     const i64 i = thread_index();
     if (i >= pitch) return;
     const i64 row = order && i < count ? order[i] : i;
     for (int axis = 0; axis < dims; ++axis) {
         Real parts[PARTS] = {};
-        if (i < count) cut<Real, PARTS>(points[row * dims + axis], factors ? factors[axis] : first_factor, parts);
+        if (i < count) {
+            cut<Real, PARTS>(points[row * dims + axis], factors ? factors[axis] : first_factor, parts);
+        }
 #pragma unroll
         for (int part = 0; part < PARTS; ++part) packed[(axis * PARTS + part) * pitch + i] = parts[part];
     }
     for (int column = 0; column < columns; ++column) {
         packed[(dims * PARTS + column) * pitch + i] = i < count ? weights(row, column) : 0;
     }
-}
-
-// One target in registers, with its sums for COLUMNS columns of weights.
-template <typename Real, int DIM, int PARTS, int COLUMNS, int VARIANTS, bool ROUND>
-struct Target {
-    static constexpr int PLACES = DIM * PARTS, ROWS = PLACES + COLUMNS, OUTPUTS = COLUMNS * VARIANTS;
-    Real place[PLACES], sums[OUTPUTS] = {};
-    Total<Real> totals[OUTPUTS];
-
-    template <typename Point>
-    __device__ void load(const Point* __restrict__ point, const Values<double, DIM>& factors) {
-#pragma unroll
-        for (int axis = 0; axis < DIM; ++axis) cut<Real, PARTS>(point[axis], factors[axis], place + axis * PARTS);
-    }
-
-    __device__ void add(const Quad<Real> (&sources)[ROWS], const Values<Real, DIM>& scales) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            Real gaps[DIM], exponent;
-#pragma unroll
-            for (int axis = 0; axis < DIM; ++axis) {
-                gaps[axis] = sources[axis * PARTS][i] - place[axis * PARTS];
-#pragma unroll
-                for (int row = axis * PARTS + 1; row < (axis + 1) * PARTS; ++row) {
-                    gaps[axis] += sources[row][i] - place[row];
-                }
-                const Real gap = ROUND ? gaps[axis] : gaps[axis] * scales[axis];
-                exponent = axis ? exponent - gap * gap : -gap * gap;
-            }
-            const Real kernel = fast_exp2(ROUND ? exponent * (scales[0] * scales[0]) : exponent);
-#pragma unroll
-            for (int column = 0; column < COLUMNS; ++column) {
-                const Real term = kernel * sources[PLACES + column][i];
-                sums[column * VARIANTS] += term;
-#pragma unroll
-                for (int variant = 1; variant < VARIANTS; ++variant) {
-                    sums[column * VARIANTS + variant] += term * gaps[variant - 1];
-                }
-            }
-        }
-    }
-
-    __device__ void settle() {
-#pragma unroll
-        for (int output = 0; output < OUTPUTS; ++output) {
-            totals[output].add(sums[output]);
-            sums[output] = 0;
-        }
-    }
-
-    __device__ Real total(int output, const Values<Real, DIM>& scales) const {
-        return totals[output].sum * (output % VARIANTS ? scales[output % VARIANTS - 1] : Real(1));
-    }
-};
-
-// Where the sums of target i go: to its row of the results, or to `partials`, (shares, outputs, count), when
-// the sources are shared out among several threads.
-template <typename Real, typename Result>
-struct Destination {
-    int count, outputs;
-    Finish finish;
-    Real* __restrict__ partials;
-    Result* __restrict__ results;
-
-    __device__ void write(i64 i, i64 row, int share, int output, Real sum) const {
-        if (output >= outputs) return;
-        if (partials) {
-            partials[(i64(share) * outputs + output) * count + i] = sum;
-        } else {
-            results[row * outputs + output] = finish(sum, output);
-        }
-    }
-};
-
-// The row of `packed` behind row `row` of a target's sources. The last group of columns may repeat the last column.
-template <int PLACES, int COLUMNS>
-__device__ inline int packed_row(int row, int columns) {
-    return row < PLACES ? row : min(row + int(blockIdx.z) * COLUMNS, PLACES + columns - 1);
 }
 
 // Every pair, for many targets. Each thread keeps EACH targets, and tiles of sources stream through shared
@@ -138,9 +37,9 @@ __device__ inline int packed_row(int row, int columns) {
 template <typename Real, int DIM, int PARTS, int COLUMNS, int VARIANTS, bool ROUND, int EACH, typename Point,
           typename Result>
 __global__ void __launch_bounds__(PAIR_THREADS)
-tiled_sum(const Real* __restrict__ packed, i64 pitch, int columns, const Point* __restrict__ targets, int count,
-          Values<double, DIM> factors, Values<Real, DIM> scales, double first_factor, double first_floor,
-          const double* rules, Real* partials, Result* results) {
+tiled_sum(const Real* __restrict__ packed, i64 pitch, int columns, const Point* __restrict__ targets,
+          int count, Values<double, DIM> factors, Values<Real, DIM> scales, double first_factor,
+          double first_floor, const double* rules, Real* partials, Result* results) {
     using Own = Target<Real, DIM, PARTS, COLUMNS, VARIANTS, ROUND>;
     __shared__ Quad<Real> tile[Own::ROWS][TILE / 4];
     const i64 first_target = i64(blockIdx.x) * EACH * PAIR_THREADS + threadIdx.x;
@@ -168,13 +67,16 @@ tiled_sum(const Real* __restrict__ packed, i64 pitch, int columns, const Point* 
         for (int k = 0; k < EACH; ++k) own[k].settle();
         __syncthreads();
     }
-    const Destination<Real, Result> to{count, columns * VARIANTS, {first_factor, first_floor, rules}, partials, results};
+    const Destination<Real, Result> to{
+        count, columns * VARIANTS, {first_factor, first_floor, rules}, partials, results};
 #pragma unroll
     for (int k = 0; k < EACH; ++k) {
         const i64 i = first_target + k * PAIR_THREADS;
 #pragma unroll
         for (int output = 0; output < Own::OUTPUTS; ++output) {
-            if (i < count) to.write(i, i, blockIdx.y, blockIdx.z * Own::OUTPUTS + output, own[k].total(output, scales));
+            if (i < count) {
+                to.write(i, i, blockIdx.y, blockIdx.z * Own::OUTPUTS + output, own[k].total(output, scales));
+            }
         }
     }
 }
@@ -185,12 +87,14 @@ tiled_sum(const Real* __restrict__ packed, i64 pitch, int columns, const Point* 
 // `offsets` leads from a bucket to the first of each run of three buckets around it.
 // Checked as: <float, 3, 1, 1, 1, true, float, float>; <float, 8, 3, 1, 9, false, double, double>;
 // <double, 3, 1, 4, 4, false, double, double>
-template <typename Real, int DIM, int PARTS, int COLUMNS, int VARIANTS, bool ROUND, typename Point, typename Result>
+template <typename Real, int DIM, int PARTS, int COLUMNS, int VARIANTS, bool ROUND, typename Point,
+          typename Result>
 __global__ void __launch_bounds__(PAIR_THREADS)
 ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells, Values<int, 9> offsets,
-           const int* __restrict__ order, int lanes, const Real* __restrict__ packed, i64 pitch, int columns,
-           const Point* __restrict__ targets, int count, Values<double, DIM> factors, Values<Real, DIM> scales,
-           double first_factor, double first_floor, const double* rules, Real* partials, Result* results) {
+           const int* __restrict__ order, int lanes, const Real* __restrict__ packed, i64 pitch,
+           int columns, const Point* __restrict__ targets, int count, Values<double, DIM> factors,
+           Values<Real, DIM> scales, double first_factor, double first_floor, const double* rules,
+           Real* partials, Result* results) {
     using Own = Target<Real, DIM, PARTS, COLUMNS, VARIANTS, ROUND>;
     const i64 i = lanes == 1 ? thread_index() : thread_index() / WARP;
     if (i >= count) return;
@@ -200,14 +104,18 @@ ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells,
     own.load(targets + row * DIM, factors);
     int quads_added = 0;
     const auto add_range = [&](int start, int stop) {
-        for (i64 first = i64(start & ~3) + turn; first < stop && start < stop; first += 4 * gridDim.y * lanes) {
+        for (i64 first = i64(start & ~3) + turn; first < stop && start < stop;
+             first += 4 * gridDim.y * lanes) {
             Quad<Real> sources[Own::ROWS];
 #pragma unroll
             for (int part = 0; part < Own::ROWS; ++part) {
-                sources[part] = load_quad(packed + packed_row<Own::PLACES, COLUMNS>(part, columns) * pitch + first);
+                sources[part] =
+                    load_quad(packed + packed_row<Own::PLACES, COLUMNS>(part, columns) * pitch + first);
 #pragma unroll
                 for (int k = 0; k < 4; ++k) {
-                    if (part >= Own::PLACES && u32(int(first) + k - start) >= u32(stop - start)) sources[part][k] = 0;
+                    if (part >= Own::PLACES && u32(int(first) + k - start) >= u32(stop - start)) {
+                        sources[part][k] = 0;
+                    }
                 }
             }
             own.add(sources, scales);
@@ -215,7 +123,8 @@ ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells,
         }
     };
     bool stray = false;
-    const int bucket = starts ? bucket_of<(DIM < 3 ? DIM : 3)>(targets + row * DIM, cells, buckets, stray) : 0;
+    const int bucket =
+        starts ? bucket_of<(DIM < 3 ? DIM : 3)>(targets + row * DIM, cells, buckets, stray) : 0;
     // Each run of three buckets is one range, and a second if it passes the end of the ring.
 #pragma unroll 1
     for (int range = 0; range < (!starts ? 1 : DIM == 1 ? 2 : DIM == 2 ? 6 : 18); ++range) {
@@ -224,7 +133,8 @@ ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells,
         add_range(!starts || range % 2 ? 0 : starts[low], starts ? starts[min(high, buckets)] : int(pitch));
     }
     own.settle();
-    const Destination<Real, Result> to{count, columns * VARIANTS, {first_factor, first_floor, rules}, partials, results};
+    const Destination<Real, Result> to{
+        count, columns * VARIANTS, {first_factor, first_floor, rules}, partials, results};
 #pragma unroll
     for (int output = 0; output < Own::OUTPUTS; ++output) {
         const Real sum = lanes == 1 ? own.total(output, scales) : warp_sum(own.total(output, scales));
@@ -232,9 +142,9 @@ ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells,
     }
 }
 
-// Every pair, when a target has too many coordinates for registers. The targets are packed too. Each thread keeps
-// the exponents of one target and WIDE_TILE sources while it goes through the axes. Its compensated sums live in
-// `partials` and `excesses`, (shares, outputs, count), which start as zeros.
+// Every pair, when a target has too many coordinates for registers. The targets are packed too. Each thread
+// keeps the exponents of one target and WIDE_TILE sources while it goes through the axes. Its compensated
+// sums live in `partials` and `excesses`, (shares, outputs, count), which start as zeros.
 // Checked as: <float, 1>; <float, 3>; <double, 1>
 template <typename Real, int PARTS>
 __global__ void __launch_bounds__(PAIR_THREADS)
@@ -247,13 +157,16 @@ wide_sum(const Real* __restrict__ packed, i64 pitch, int dims, int columns, int 
         const auto for_each_gap = [&](int axis, auto use) {
             Real place[PARTS];
 #pragma unroll
-            for (int part = 0; part < PARTS; ++part) place[part] = targets[i64(axis * PARTS + part) * count + i];
+            for (int part = 0; part < PARTS; ++part) {
+                place[part] = targets[i64(axis * PARTS + part) * count + i];
+            }
 #pragma unroll
             for (int source = 0; source < WIDE_TILE; source += 4) {
                 Real gaps[4];
 #pragma unroll
                 for (int part = 0; part < PARTS; ++part) {
-                    const Quad<Real> sources = load_quad(packed + (axis * PARTS + part) * pitch + first + source);
+                    const Quad<Real> sources =
+                        load_quad(packed + (axis * PARTS + part) * pitch + first + source);
 #pragma unroll
                     for (int k = 0; k < 4; ++k) {
                         const Real gap = sources[k] - place[part];
@@ -268,14 +181,15 @@ wide_sum(const Real* __restrict__ packed, i64 pitch, int dims, int columns, int 
 #pragma unroll 1
         for (int axis = 0; axis < dims; ++axis) {
             const Real scale = scales[axis];
-            for_each_gap(axis, [&](int source, Real gap) { kernels[source] -= (gap * scale) * (gap * scale); });
+            for_each_gap(axis,
+                         [&](int source, Real gap) { kernels[source] -= (gap * scale) * (gap * scale); });
         }
 #pragma unroll
         for (int source = 0; source < WIDE_TILE; ++source) kernels[source] = fast_exp2(kernels[source]);
 #pragma unroll 1
         for (int output = 0; output < columns * variants; ++output) {
-            const auto* weights =
-                reinterpret_cast<const Quad<Real>*>(packed + (dims * PARTS + output / variants) * pitch + first);
+            const auto* weights = reinterpret_cast<const Quad<Real>*>(
+                packed + (dims * PARTS + output / variants) * pitch + first);
             const auto term = [&](int source) { return kernels[source] * weights[source / 4][source % 4]; };
             Real sum = 0;
             if (output % variants) {
@@ -298,14 +212,15 @@ wide_sum(const Real* __restrict__ packed, i64 pitch, int dims, int columns, int 
 // Adds up the shares of each result, with `lanes` threads, 1 or 32, to a result.
 // Checked as: <float, float>; <double, double>
 template <typename Real, typename Result>
-__global__ void sum_shares(const Real* __restrict__ partials, int shares, int lanes, const int* __restrict__ order,
-                           int count, int outputs, double first_factor, double first_floor, const double* rules,
-                           Result* __restrict__ results) {
+__global__ void sum_shares(const Real* __restrict__ partials, int shares, int lanes,
+                           const int* __restrict__ order, int count, int outputs, double first_factor,
+                           double first_floor, const double* rules, Result* __restrict__ results) {
     const i64 at = thread_index() / lanes, size = i64(count) * outputs, i = at % count;
     if (at >= size) return;
     const int lane = thread_index() % lanes, output = at / count;
     Total<Real> total;
     for (int share = lane; share < shares; share += lanes) total.add(partials[share * size + at]);
     const Real sum = lanes == 1 ? total.sum : warp_sum(total.sum);
-    if (lane == 0) results[(order ? order[i] : i) * outputs + output] = Finish{first_factor, first_floor, rules}(sum, output);
+    const Finish finish{first_factor, first_floor, rules};
+    if (lane == 0) results[(order ? order[i] : i) * outputs + output] = finish(sum, output);
 }

@@ -45,7 +45,7 @@ evaluate_unsorted(const Point* __restrict__ points, int count, int* outside, Val
     const Boxes<DIM> boxes{lengths, sizes, nullptr};
     const i64 row = thread_index();
     typename Boxes<DIM>::Corner corner;
-    const int box = row < count ? boxes.in_window(points + row * DIM, !outside, corner) : ~0;
+    const int box = row < count ? boxes.in_window(points + row * DIM, !outside, corner) : NONE;
     if (outside) list_outside(outside, row < count && box < 0, int(row));
     if (box < 0) return;
     write_series(points + row * DIM, boxes, box, corner, rows, blocks, table, outputs,
@@ -56,10 +56,11 @@ evaluate_unsorted(const Point* __restrict__ points, int count, int* outside, Val
 // Checked as: <float, 3, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Result>
 __global__ void __launch_bounds__(256, 4)
-evaluate_sorted(const Point* __restrict__ points, const int* __restrict__ order, const int* __restrict__ starts,
-                int box_count, Values<double, 9> lengths, Values<int, 5> sizes, const double* origins,
-                const int2* rows, int blocks, const Real* table, int outputs, double first_factor,
-                double first_floor, const double* rules, Result* results) {
+evaluate_sorted(const Point* __restrict__ points, const int* __restrict__ order,
+                const int* __restrict__ starts, int box_count, Values<double, 9> lengths,
+                Values<int, 5> sizes, const double* origins, const int2* rows, int blocks,
+                const Real* table, int outputs, double first_factor, double first_floor,
+                const double* rules, Result* results) {
     if (thread_index() >= starts[box_count]) return;
     const Boxes<DIM> boxes{lengths, sizes, origins};
     const i64 row = order[thread_index()];

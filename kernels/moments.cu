@@ -72,7 +72,9 @@ struct Moments {
 #pragma unroll
                 for (int k = 0; k < EACH; ++k) {
 #pragma unroll
-                    for (int term = 0; term < 8; ++term) terms[term] += own[k].x[term % 4] * own[k].y[term / 4];
+                    for (int term = 0; term < 8; ++term) {
+                        terms[term] += own[k].x[term % 4] * own[k].y[term / 4];
+                    }
                 }
                 const i64 at = first_term + 8 * block;
                 if constexpr (LANES == WARP) {
@@ -87,17 +89,19 @@ struct Moments {
     }
 };
 
-// Box i holds the rows order[starts[i] : starts[i + 1]]. `carries` is as large as `table`, for float64 work only.
+// Box i holds the rows order[starts[i] : starts[i + 1]]. `carries` is as large as `table`, for float64 work
+// only.
 // Checked as: <float, 2, float, float>; <float, 3, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Weight>
 __global__ void __launch_bounds__(MOMENT_THREADS)
-moments(const Point* points, const Weight* weights, int weight_stride, double first_scale, const double* scales,
-        int columns, const int* order, const int* __restrict__ starts, int box_count, Values<double, 9> lengths,
-        Values<int, 5> sizes, const double* origins, const int2* rows, int blocks, double* table, double* carries) {
+moments(const Point* points, const Weight* weights, int weight_stride, double first_scale,
+        const double* scales, int columns, const int* order, const int* __restrict__ starts,
+        int box_count, Values<double, 9> lengths, Values<int, 5> sizes, const double* origins,
+        const int2* rows, int blocks, double* table, double* carries) {
     constexpr int EACH = 32 / sizeof(Real), RUN = EACH * WARP;
+    const Weights<Weight> scaled{weights, weight_stride, first_scale, scales};
     const Moments<Real, DIM, Point, Weight> sums{
-        points, {weights, weight_stride, first_scale, scales}, columns, order, {lengths, sizes, origins},
-        rows,   blocks, table, carries};
+        points, scaled, columns, order, {lengths, sizes, origins}, rows, blocks, table, carries};
 
     // The first items are the boxes' first runs. Each later one looks at a multiple of RUN among the sorted
     // points, and takes the next run of the box that it finds there, so no list of runs is needed.

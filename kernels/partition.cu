@@ -8,8 +8,9 @@
 // Checked as: <2, float>; <3, double>
 template <int DIM, typename Point>
 __global__ void __launch_bounds__(SORT_THREADS)
-count_window(const Point* __restrict__ points, int first_row, Values<double, 9> lengths, Values<int, 5> sizes,
-             int* outside, int count, int bins, int* keys, int* counts, int* claims) {
+count_window(const Point* __restrict__ points, int first_row, Values<double, 9> lengths,
+             Values<int, 5> sizes, int* outside, int count, int bins, int* keys, int* counts,
+             int* claims) {
     const Boxes<DIM> boxes{lengths, sizes, nullptr};
     Counting{count, bins, keys, counts, claims}.run(
         [&](int i) {
@@ -21,14 +22,15 @@ count_window(const Point* __restrict__ points, int first_row, Values<double, 9> 
         });
 }
 
-// The points of some tiles, by box. Point i, from edges[t] on, is in tile t, whose rows start at order[firsts[t]].
+// The points of some tiles, by box. Point i, from edges[t] on, is in tile t, whose rows start at
+// order[firsts[t]].
 // Checked as: <2, float>; <3, double>
 template <int DIM, typename Point>
 __global__ void __launch_bounds__(SORT_THREADS)
-count_boxes(const Point* __restrict__ points, const int* __restrict__ order, const int* __restrict__ firsts,
-            const int* __restrict__ edges, int tiles, Values<double, 9> lengths, Values<int, 5> sizes,
-            const double* origins, int* __restrict__ rows, int count, int bins, int* keys, int* counts,
-            int* claims) {
+count_boxes(const Point* __restrict__ points, const int* __restrict__ order,
+            const int* __restrict__ firsts, const int* __restrict__ edges, int tiles,
+            Values<double, 9> lengths, Values<int, 5> sizes, const double* origins,
+            int* __restrict__ rows, int count, int bins, int* keys, int* counts, int* claims) {
     const Boxes<DIM> boxes{lengths, sizes, origins};
     Counting{count, bins, keys, counts, claims}.run([&](int i) {
         const int tile = find_run(edges, tiles, i);
@@ -41,8 +43,8 @@ count_boxes(const Point* __restrict__ points, const int* __restrict__ order, con
 // Checked as: <2, float>; <3, double>
 template <int DIM, typename Point>
 __global__ void __launch_bounds__(SORT_THREADS)
-count_cells(const Point* __restrict__ points, const int* __restrict__ rows, Values<double, 9> cells, int* strays,
-            int count, int bins, int* keys, int* counts, int* claims) {
+count_cells(const Point* __restrict__ points, const int* __restrict__ rows, Values<double, 9> cells,
+            int* strays, int count, int bins, int* keys, int* counts, int* claims) {
     int found = 0;
     Counting{count, bins, keys, counts, claims}.run([&](int i) {
         bool stray = false;
@@ -81,38 +83,40 @@ struct Tile {
     __device__ u32 hash() const {
         u64 state = 0;
 #pragma unroll
-        for (int axis = 0; axis < DIM; ++axis) state = (state ^ (state >> 29) ^ index[axis]) * 0x9E3779B97F4A7C15ull;
+        for (int axis = 0; axis < DIM; ++axis) {
+            state = (state ^ (state >> 29) ^ index[axis]) * 0x9E3779B97F4A7C15ull;
+        }
         return state >> 32;
     }
 };
 
-// Finds the occupied tiles with a hash table, whose `slots` start negative. A slot holds the first point to
+// Finds the occupied tiles with a hash table, whose `slots` start as NONE. A slot holds the first point to
 // reach it, which stands for its tile: it becomes the `leader` of the others, and takes the next number.
 // Checked as: <2, float>; <3, double>
 template <int DIM, typename Point>
 __global__ void __launch_bounds__(256)
-find_tiles(const Point* __restrict__ points, const int* __restrict__ rows, int count, Values<double, 11> grid,
-           int* slots, u32 slot_count, int* __restrict__ leaders, int* __restrict__ numbers, int* tile_count) {
+find_tiles(const Point* __restrict__ points, const int* __restrict__ rows, int count,
+           Values<double, 11> grid, int* slots, u32 slot_count, int* __restrict__ leaders,
+           int* __restrict__ numbers, int* tile_count) {
     const int i = min(thread_index(), i64(count - 1));
     const Tile<DIM> tile(points, rows, i, grid);
     u32 slot = __umulhi(tile.hash(), slot_count);
-    // One lane goes ahead for each slot, or a crowded tile would begin with an atomic from every thread.
-    const bool goes_ahead = lane_index() == __ffs(__match_any_sync(ALL_LANES, slot)) - 1;
-    if (goes_ahead && thread_index() < count && __ldcg(slots + slot) < 0) atomicCAS(slots + slot, ~0, i);
-    if (!__ballot_sync(ALL_LANES, thread_index() < count) || thread_index() >= count) return;
-    for (;; slot = slot + 1 < slot_count ? slot + 1 : 0) {
-        int leader = __ldcg(slots + slot);
-        if (leader < 0) leader = atomicCAS(slots + slot, ~0, i);
-        if (leader < 0 || leader == i) {
-            leaders[i] = i;
-            numbers[i] = atomicAdd(tile_count, 1);
-            return;
-        }
-        if (Tile<DIM>(points, rows, leader, grid) == tile) {
-            leaders[i] = leader;
-            return;
-        }
+    const auto occupant = [&] {
+        int seen = __ldcg(slots + slot);
+        if (seen == NONE) seen = atomicCAS(slots + slot, NONE, i);
+        return seen == NONE ? i : seen;
+    };
+    // One lane looks for all that share its slot, or a crowded tile would begin with an atomic from everyone.
+    const int scout = __ffs(__match_any_sync(ALL_LANES, slot)) - 1;
+    const bool has_point = thread_index() < count;
+    int leader = __shfl_sync(ALL_LANES, has_point && lane_index() == scout ? occupant() : NONE, scout);
+    if (!has_point) return;
+    while (!(Tile<DIM>(points, rows, leader, grid) == tile)) {
+        slot = (slot + 1) % slot_count;
+        leader = occupant();
     }
+    leaders[i] = leader;
+    if (leader == i) numbers[i] = atomicAdd(tile_count, 1);
 }
 
 // The same points by their tiles' numbers. Leaders write their tiles' `coords`, (bins, 3).
@@ -120,31 +124,36 @@ find_tiles(const Point* __restrict__ points, const int* __restrict__ rows, int c
 template <int DIM, typename Point>
 __global__ void __launch_bounds__(SORT_THREADS)
 count_tiles(const Point* __restrict__ points, const int* __restrict__ rows, Values<double, 11> grid,
-            const int* __restrict__ leaders, const int* __restrict__ numbers, i64* __restrict__ coords, int count,
-            int bins, int* keys, int* counts, int* claims) {
+            const int* __restrict__ leaders, const int* __restrict__ numbers, i64* __restrict__ coords,
+            int count, int bins, int* keys, int* counts, int* claims) {
     Counting{count, bins, keys, counts, claims}.run([&](int i) {
         const int leader = leaders[i], number = numbers[leader];
         if (leader == i) {
             const Tile<DIM> tile(points, rows, i, grid);
 #pragma unroll
-            for (int axis = 0; axis < 3; ++axis) coords[3 * i64(number) + axis] = axis < DIM ? tile.index[axis] : 0;
+            for (int axis = 0; axis < 3; ++axis) {
+                coords[3 * i64(number) + axis] = axis < DIM ? tile.index[axis] : 0;
+            }
         }
         return number;
     });
 }
 
-// Puts rows[i], or first_row + i, in the bin keys[i] of `order`, and leaves each bin's start in `starts`, which
-// has one entry more. With `claims`, each block sums `counts` for itself, which saves a launch, and the grid must
-// be that of the count. Without, `starts` comes holding the bins' ends, and each bin fills downwards.
+// Puts rows[i], or first_row + i, in the bin keys[i] of `order`, and leaves each bin's start in `starts`,
+// which has one entry more. With `claims`, each block sums `counts` for itself, which saves a launch, and the
+// grid must be that of the count. Without, `starts` comes holding the bins' ends, and each bin fills
+// downwards.
 __global__ void __launch_bounds__(SORT_THREADS)
 place(const int* __restrict__ rows, int first_row, int count, int bins, const int* __restrict__ keys,
-      const int* __restrict__ counts, const int* __restrict__ claims, int* starts, int* __restrict__ order) {
+      const int* __restrict__ counts, const int* __restrict__ claims, int* starts,
+      int* __restrict__ order) {
     int* const cursors = dynamic_shared<int>();
     if (claims) {
         for (int bin = threadIdx.x; bin < bins; bin += SORT_THREADS) cursors[bin] = counts[bin];
         __syncthreads();
         // An odd number of bins to a thread keeps the lanes in different banks.
-        const int each = (bins / SORT_THREADS + 1) | 1, first = threadIdx.x * each, last = min(first + each, bins);
+        const int each = (bins / SORT_THREADS + 1) | 1, first = threadIdx.x * each,
+                  last = min(first + each, bins);
         int own = 0, total;
         for (int bin = first; bin < last; ++bin) own += cursors[bin];
         int start = block_exclusive_sum(own, total);
@@ -161,10 +170,12 @@ place(const int* __restrict__ rows, int first_row, int count, int bins, const in
         if (thread_index() == 0) starts[bins] = total;
         __syncthreads();
     }
-    for_each_key(count, [&](int i) { return keys[i]; }, [&](i64 i, int key) {
-        int position = claims ? 0 : claim(starts, key, -1) - 1;
-        if (key < 0) return;
-        if (claims) position = atomicAdd(cursors + key, 1);
-        order[position] = rows ? rows[i] : int(first_row + i);
-    });
+    for_each_key(
+        count, [&](int i) { return keys[i]; },
+        [&](i64 i, int key) {
+            int position = claims ? 0 : claim(starts, key, -1) - 1;
+            if (key < 0) return;
+            if (claims) position = atomicAdd(cursors + key, 1);
+            order[position] = rows ? rows[i] : int(first_row + i);
+        });
 }

@@ -24,7 +24,9 @@ struct Footprint {
     }
 
     // In bandwidths, from the point to its lattice point number `touched`.
-    __device__ Real gap(int touched, int pad, Real spacing) const { return (Real(touched - pad) - centre) * spacing; }
+    __device__ Real gap(int touched, int pad, Real spacing) const {
+        return (Real(touched - pad) - centre) * spacing;
+    }
 };
 
 template <typename Real>
@@ -32,28 +34,31 @@ __device__ inline Real half_gaussian(Real gap, Real height) {
     return height * fast_exp2(gap * gap * Real(-LOG2_E));
 }
 
-// One patch for each piece (rows order[starts[p] : stops[p]] of one tile) and column, which blockIdx.x counts.
-// Each thread owns four neighbours in the plane blockIdx.z. A batch of sources puts its factors along x and
-// along y in shared memory, and every thread takes their products, so there are no atomics.
+// One patch for each piece (rows order[starts[p] : stops[p]] of one tile) and column, which blockIdx.x
+// counts. Each thread owns four neighbours in the plane blockIdx.z. A batch of sources puts its factors along
+// x and along y in shared memory, and every thread takes their products, so there are no atomics.
 // Checked as: <float, 2, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Weight>
 __global__ void __launch_bounds__(SINGLE_THREADS, 2)
-spread(const Point* __restrict__ points, const Weight* weight_values, int weight_stride, double first_scale,
-       const double* scales, int columns, const int* __restrict__ order, const int* __restrict__ starts,
-       const int* __restrict__ stops, const double* __restrict__ origins, Values<double, 5> lengths,
-       Values<int, 5> sizes, Real* __restrict__ patches) {
+spread(const Point* __restrict__ points, const Weight* weight_values, int weight_stride,
+       double first_scale, const double* scales, int columns, const int* __restrict__ order,
+       const int* __restrict__ starts, const int* __restrict__ stops, const double* __restrict__ origins,
+       Values<double, 5> lengths, Values<int, 5> sizes, Real* __restrict__ patches) {
     __shared__ Footprint<Real> footprints[BATCH][2];
     __shared__ Real factors[BATCH];
     __shared__ Quad<Real> along_x[BATCH][LONGEST_ROW / 4];
     __shared__ Real along_y[BATCH][MOST_ROWS];
     const Weights<Weight> weights{weight_values, weight_stride, first_scale, scales};
-    const int rows = sizes[1], length = sizes[2], pad = sizes[4], piece = blockIdx.x / columns, stop = stops[piece];
+    const int rows = sizes[1], length = sizes[2], pad = sizes[4], piece = blockIdx.x / columns,
+              stop = stops[piece];
     const Real spacing = lengths[3], height = lengths[4];
     const auto half_at = [&](Footprint<Real> footprint, int index) {
         const int touched = index - footprint.first;
-        return u32(touched) <= 2 * pad ? half_gaussian(footprint.gap(touched, pad, spacing), height) : Real(0);
+        return u32(touched) <= 2 * pad ? half_gaussian(footprint.gap(touched, pad, spacing), height)
+                                       : Real(0);
     };
-    const int within = blockIdx.y * SINGLE_THREADS + threadIdx.x, x = within % (length / 4), y = within / (length / 4);
+    const int within = blockIdx.y * SINGLE_THREADS + threadIdx.x, x = within % (length / 4),
+              y = within / (length / 4);
     Total<Real> totals[4];
     for (int first = starts[piece]; first < stop; first += BATCH) {
         const int count = min(BATCH, stop - first);
@@ -63,8 +68,8 @@ spread(const Point* __restrict__ points, const Weight* weight_values, int weight
             own_factor = weights(row, blockIdx.x % columns);
 #pragma unroll
             for (int axis = 0; axis < DIM; ++axis) {
-                const auto footprint =
-                    Footprint<Real>::of(points[row * DIM + axis], origins[3 * piece + axis], lengths[axis], sizes);
+                const auto footprint = Footprint<Real>::of(points[row * DIM + axis],
+                                                           origins[3 * piece + axis], lengths[axis], sizes);
                 if (axis < 2) footprints[threadIdx.x][axis] = footprint;
                 if (axis == 2) own_factor *= half_at(footprint, blockIdx.z);
             }
@@ -79,7 +84,8 @@ spread(const Point* __restrict__ points, const Weight* weight_values, int weight
                 along_x[source][i / 4][i % 4] = half_at(footprints[source][0], i);
             }
             for (int i = lane_index(); i < rows; i += WARP) {
-                along_y[source][i] = factors[source] * (DIM > 1 ? half_at(footprints[source][1], i) : Real(1));
+                along_y[source][i] =
+                    factors[source] * (DIM > 1 ? half_at(footprints[source][1], i) : Real(1));
             }
         }
         __syncthreads();
@@ -100,8 +106,8 @@ spread(const Point* __restrict__ points, const Weight* weight_values, int weight
 // Tile t is the sum of the pieces from edges[t] to edges[t + 1], each of `size` values.
 // Checked as: <float>; <double>
 template <typename Real>
-__global__ void sum_pieces(const Real* __restrict__ pieces, const int* __restrict__ edges, int tiles, i64 size,
-                           Real* __restrict__ patches) {
+__global__ void sum_pieces(const Real* __restrict__ pieces, const int* __restrict__ edges, int tiles,
+                           i64 size, Real* __restrict__ patches) {
     const i64 tile = thread_index() / size, within = thread_index() % size;
     if (tile >= tiles) return;
     Total<Real> total;
@@ -114,9 +120,10 @@ __global__ void sum_pieces(const Real* __restrict__ pieces, const int* __restric
 // Checked as: <float, 2, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Result>
 __global__ void __launch_bounds__(SINGLE_THREADS)
-read_lattice(const Point* __restrict__ points, const int* __restrict__ order, const int* __restrict__ firsts,
-             const int* __restrict__ edges, int tiles, const double* __restrict__ origins, Values<double, 5> lengths,
-             Values<int, 5> sizes, const Real* __restrict__ gathered, int variants, int outputs, double first_factor,
+read_lattice(const Point* __restrict__ points, const int* __restrict__ order,
+             const int* __restrict__ firsts, const int* __restrict__ edges, int tiles,
+             const double* __restrict__ origins, Values<double, 5> lengths, Values<int, 5> sizes,
+             const Real* __restrict__ gathered, int variants, int outputs, double first_factor,
              double first_floor, const double* rules, Result* __restrict__ results) {
     __shared__ Real of_warps[SINGLE_THREADS / WARP][DIM][2][WIDEST_SPAN];
     auto& halves = of_warps[warp_index()];  // for each axis, the values and then the slopes
@@ -132,7 +139,8 @@ read_lattice(const Point* __restrict__ points, const int* __restrict__ order, co
             Footprint<Real>::of(points[row * DIM + axis], origins[3 * tile + axis], lengths[axis], sizes);
         corner = corner * sizes[2 - axis] + footprint.first;
         for (int touched = lane_index(); touched < span; touched += WARP) {
-            const Real gap = footprint.gap(touched, pad, lengths[3]), half = half_gaussian(gap, Real(lengths[4]));
+            const Real gap = footprint.gap(touched, pad, lengths[3]),
+                       half = half_gaussian(gap, Real(lengths[4]));
             halves[axis][0][touched] = half;
             halves[axis][1][touched] = 2 * gap * half;
         }
@@ -140,7 +148,8 @@ read_lattice(const Point* __restrict__ points, const int* __restrict__ order, co
     __syncwarp();
     for (int output = 0; output < outputs; ++output) {
         const int variant = output % variants;
-        const Real* patch = gathered + (i64(tile) * outputs + output) / variants * sizes[0] * rows * length + corner;
+        const Real* patch =
+            gathered + (i64(tile) * outputs + output) / variants * sizes[0] * rows * length + corner;
         const Real *along_y = halves[1 % DIM][variant == 2], *along_z = halves[DIM - 1][variant == 3];
         Real sum = 0;
         for (int x = lane_index(); x < span; x += WARP) {
@@ -155,6 +164,8 @@ read_lattice(const Point* __restrict__ points, const int* __restrict__ order, co
             sum += over_z * halves[0][variant == 1][x];
         }
         sum = warp_sum(sum);
-        if (lane_index() == 0) results[row * outputs + output] += Finish{first_factor, first_floor, rules}(sum, output);
+        if (lane_index() == 0) {
+            results[row * outputs + output] += Finish{first_factor, first_floor, rules}(sum, output);
+        }
     }
 }

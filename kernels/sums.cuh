@@ -2,6 +2,8 @@
 #pragma once
 #include "common.cuh"
 
+constexpr int NONE = -1;  // no key, box or row
+
 // Four numbers moved with one or two instructions.
 template <typename Real>
 struct alignas(16) Quad {
@@ -11,10 +13,14 @@ struct alignas(16) Quad {
 };
 
 template <typename Real>
-__device__ inline Quad<Real> load_quad(const Real* at) { return *reinterpret_cast<const Quad<Real>*>(at); }
+__device__ inline Quad<Real> load_quad(const Real* at) {
+    return *reinterpret_cast<const Quad<Real>*>(at);
+}
 
 template <typename Real>
-__device__ inline void store_quad(Real* at, Quad<Real> quad) { *reinterpret_cast<Quad<Real>*>(at) = quad; }
+__device__ inline void store_quad(Real* at, Quad<Real> quad) {
+    *reinterpret_cast<Quad<Real>*>(at) = quad;
+}
 
 template <typename Real>
 __device__ inline void add_scaled(Quad<Real>& sum, Real factor, Quad<Real> quad) {

@@ -3,16 +3,17 @@
 
 constexpr int SURVEY_THREADS = 256;
 
-// Extremes meet through atomicMax on integers that rank as the floats do. Zero, where they start, ranks below all.
+// Extremes meet through atomicMax on integers that rank as the floats do. Zero is the lowest rank.
 __device__ inline u64 rank_of(double value) {
     const u64 bits = __double_as_longlong(value);
     return bits >> 63 ? ~bits : bits | 1ull << 63;
 }
 
-// `found` gets the ranks of minus the least and of the greatest value of each column, and then the bits of `size`
-// rows as float64, one from each of `size` equal runs. NaN counts as infinity.
+// `found` gets the ranks of minus the least and of the greatest value of each column, and then the bits of
+// `size` rows as float64, one from each of `size` equal runs. NaN counts as infinity.
 template <typename Value>
-__device__ inline void survey_array(const Value* __restrict__ values, i64 count, int columns, int size, u64* found) {
+__device__ inline void survey_array(const Value* __restrict__ values, i64 count, int columns, int size,
+                                    u64* found) {
     __shared__ Value lows[SURVEY_THREADS], highs[SURVEY_THREADS];
     // Each thread strides by whole rows, so it stays in one column while the warp reads consecutive values.
     const i64 stride = thread_count() / columns * columns, total = count * columns;
@@ -43,8 +44,8 @@ __device__ inline void survey_array(const Value* __restrict__ values, i64 count,
     }
 }
 
-// Up to three arrays, one for each blockIdx.y. `shapes` holds the rows, the columns, the size of the sample and the
-// place in `found` of each. The grid needs at least as many threads as any has columns.
+// Up to three arrays, one for each blockIdx.y. `shapes` holds the rows, the columns, the size of the sample
+// and the place in `found` of each. The grid needs at least as many threads as any has columns.
 // Checked as: <float, float, float>; <double, float, double>
 template <typename First, typename Second, typename Third>
 __global__ void __launch_bounds__(SURVEY_THREADS)
