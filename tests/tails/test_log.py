@@ -186,3 +186,12 @@ def test_any_input(kind, dims, count, target_count, rtol, bandwidth, dtype):
     points.flags.writeable = False
     got = GaussTransform(points, bandwidth=bandwidth).log(targets, rtol)
     assert_logs(got[-100:], exact_logs(points, targets[-100:], np.ones(count), bandwidth), rtol)
+
+
+def test_scoring_data_at_itself_builds_no_tree_and_seldom_waits(hostcuda):
+    points = hostcuda.cupy.asarray(cloud("normal", np.random.default_rng(0), 1100, 2))
+    field = GaussTransform(points, bandwidth=0.3)
+    hostcuda.reset_counters()
+    field.log(points)
+    assert not [name for name in hostcuda.launched if "tree" in name]
+    assert hostcuda.waits <= 7
