@@ -8,6 +8,9 @@ from importlib import import_module
 from gpufgt import __version__
 
 COMMANDS = {
+    "demo": "run the transform, colour models and people segmentation, and write a picture",
+    "check": "list the devices, and check and time every feature on each",
+    "paper": "time the transform against direct sums, as in the paper's tables and figures",
     "segment": "find each person's head, torso and bottom in a video",
 }
 INTERRUPTED = 130

@@ -1,0 +1,47 @@
+"""The checks of `gpufgt check`. To add one, write a function that returns a `Case` and list it here."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gpufgt.cli.cases import pictures, points
+from gpufgt.cli.cases.case import Case
+from gpufgt.transform.explanation import METHODS
+
+__all__ = ["CHECKS", "Case"]
+
+CHECKS: dict[str, Callable[[], Case]] = {
+    **{
+        f"transform {dims}-D {dtype} {method}": partial(points.transform, dims, method, dtype)
+        for dims in (1, 2, 3)
+        for dtype in points.EPS
+        for method in METHODS
+        if method != "auto"
+    },
+    "transform 2-D large": partial(points.transform, 2, dtype="float32", count=60_000),
+    "transform 2-D heavy-tailed": partial(
+        points.transform, 2, dtype="float32", count=60_000, layout="heavy-tailed"
+    ),
+    "transform 2-D islands": partial(points.transform, 2, "hermite-taylor", layout="islands"),
+    "transform 2-D gradient": points.gradient,
+    "transform 5-D near": partial(points.transform, 5, "near"),
+    "transform 70-D direct": partial(points.transform, 70, "direct", count=300),
+    "scales near": partial(points.scales, "near"),
+    "scales hermite-taylor": partial(points.scales, "hermite-taylor"),
+    "log 3-D": partial(points.log, 3, offset=0),
+    "log 2-D tail": partial(points.log, 2, offset=2),
+    "log 2-D crowds": points.log_of_crowds,
+    "density full-covariance": points.full_covariance,
+    "density tophat": partial(points.ball, "tophat"),
+    "density epanechnikov": partial(points.ball, "epanechnikov"),
+    "mean-shift bandwidth": points.neighbor_distance,
+    "mean-shift flat": partial(points.mean_shift, "flat"),
+    "mean-shift gaussian": partial(points.mean_shift, "gaussian"),
+    "color rgs": partial(pictures.color, "rgs"),
+    "color lab": partial(pictures.color, "lab"),
+    "image filter": pictures.image_filter,
+    "image segments": pictures.image_segments,
+    "video tracker": pictures.tracker,
+    "video background": pictures.background,
+    "video people": partial(pictures.people, detector=False),
+    "video people detections": partial(pictures.people, detector=True),
+}
