@@ -18,6 +18,7 @@ _DRAWN = 256  # pixels of the body taken at each look
 _BODY_ROWS = slice((layout.ROWS - layout.BODY) // 2, (layout.ROWS + layout.BODY) // 2)
 _DOWN = (np.arange(layout.BODY) + 0.5) / layout.BODY
 _ASIDE = np.abs(np.arange(layout.COLUMNS) + 0.5 - layout.COLUMNS / 2) / layout.BODY
+_NEAR_SPINE = _ASIDE < 0.08
 
 
 class Appearance:
@@ -59,6 +60,23 @@ class Appearance:
         self.models[layout.AROUND :] = [self._surroundings(colors, marks)]
         self.looks += 1
 
+    def measure_width(self, marks: np.ndarray) -> float:
+        """The width of the silhouette in body heights, within reason. Also adapts the girth.
+
+        Only someone cut off by the frame may be broad. Anyone else would swallow the person at their side.
+        """
+        own = marks[_BODY_ROWS] == layout.FOREGROUND
+        trunk = sorted(own[layout.BODY // 4 : 5 * layout.BODY // 8].sum(axis=1).tolist())
+        is_cut = (marks[_BODY_ROWS.stop + 2] == layout.OUTSIDE).all()
+        girth = trunk[len(trunk) // 2] / (0.3 * layout.BODY)
+        self.girth += 0.3 * (min(max(girth, 1.0), 1.8 if is_cut else 1.1) - self.girth)
+        return min(max(int(np.count_nonzero(own.sum(axis=0) > 1)) / layout.BODY, 0.3), 0.5 * self.girth)
+
+    def contrast(self) -> float:
+        """The share of the latest pixels that the surroundings do not explain. Low for shadows and ghosts."""
+        own_and_around = log_likelihoods(self.models, np.concatenate(self.pixels), device=self._device)
+        return float(np.mean(own_and_around[layout.AROUND] < own_and_around[:3].max(axis=0) - 2))
+
     def likeness(self, others: list["Appearance"]) -> np.ndarray:
         """How well each of `others` predicts this person's latest pixels: about 0 for the same clothes.
 
@@ -83,7 +101,7 @@ class Appearance:
         """Pixels of the body and their rows. Those near the silhouette's edge are drawn less often."""
         marks = marks[_BODY_ROWS]
         inward = np.minimum(ndimage.distance_transform_cdt(marks == layout.FOREGROUND), 3) / 3
-        gaps = (marks == layout.BACKGROUND) & (_ASIDE < 0.08)
+        gaps = (marks == layout.BACKGROUND) & _NEAR_SPINE
         half_widths = self.girth * np.take(layout.HALF_WIDTHS, self._blob_of_rows())
         shape = np.clip((half_widths[:, None] - _ASIDE) / layout.RAMP + 0.2, 0, 1)
         running = np.cumsum(shape * (inward.clip(0) + gap_weight * gaps + 1e-6))
@@ -92,15 +110,8 @@ class Appearance:
 
     def _surroundings(self, colors: np.ndarray, marks: np.ndarray) -> ColorModel:
         weights = np.where(marks == layout.BACKGROUND, 1, np.where(marks == layout.OUTSIDE, 1e-6, 0.02))
-        weights[_BODY_ROWS, _ASIDE < 0.2 * self.girth] = 0
+        weights[_BODY_ROWS, 0.2 * self.girth > _ASIDE] = 0
         return _model(colors, weights)
-
-
-def silhouette_widths(marks: np.ndarray) -> tuple[float, float]:
-    """The width of a person's whole silhouette and of their trunk, in body heights."""
-    own = marks[_BODY_ROWS] == layout.FOREGROUND
-    trunk = np.sort(own[layout.BODY // 4 : 5 * layout.BODY // 8].sum(axis=1))
-    return np.count_nonzero(own.sum(axis=0) > 1) / layout.BODY, float(trunk[len(trunk) // 2]) / layout.BODY
 
 
 def _model(pixels: np.ndarray, weights: np.ndarray | None = None) -> ColorModel:

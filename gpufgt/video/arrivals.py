@@ -7,6 +7,8 @@ from typing import NamedTuple
 from gpufgt.video.motion import WALKING_SPEED, Clock
 from gpufgt.video.track import Sighting, Track
 
+_GAP_SECONDS = 0.07  # for which a candidate may go unseen
+
 
 class _Candidate(NamedTuple):
     latest: Sighting
@@ -44,7 +46,7 @@ class Arrivals:
                     earlier._replace(latest=sighting, latest_frame=clock.frames, evidence=evidence)
                 )
         self._candidates += [
-            left for left in waiting if (clock.frames - left.latest_frame) * clock.tick < 0.07
+            left for left in waiting if (clock.frames - left.latest_frame) * clock.tick < _GAP_SECONDS
         ]
         return tracks
 

@@ -20,7 +20,7 @@ class Estimate:
         self.covariance = 0.0
 
     def predict(self, jitter: float, acceleration: float, friction: float) -> None:
-        """Advance a frame, with noise of these spreads in the value and the rate, which slows by `friction`."""
+        """Advance a frame, with these spreads of noise in the value and the rate. `friction` slows it."""
         keep = 1 - friction
         self.value += self.rate
         self.variance += 2 * self.covariance + self.rate_variance + jitter**2 + acceleration**2 / 3
@@ -66,11 +66,11 @@ class Clock:
         if step > 0.25 * WALKING_SPEED * self.tick:
             self._walked = min(self._walked + step, 30.0)
             tick = self.tick + (step / WALKING_SPEED - self.tick) * step / self._walked
-            self.tick = min(max(tick, 1 / 60), 1 / 4)
+            self.tick = min(max(tick, 1 / 40), 1 / 4)
 
 
 class Perspective:
-    """How tall people look at each row of the frame. On level ground that is linear in the row of the feet."""
+    """How tall people look across the frame. On level ground that is linear in the row of the feet."""
 
     def __init__(self) -> None:
         self._seen: deque[tuple[float, float]] = deque(maxlen=300)

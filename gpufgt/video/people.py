@@ -1,15 +1,14 @@
 """From frames to people: identities, body parts, and who is in front."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufgt import _people_layout as layout
 from gpufgt._arrays import Array, as_array, like
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._people_layout import Trust
-from gpufgt.video.appearance import Appearance, silhouette_widths
+from gpufgt.video.appearance import Appearance
 from gpufgt.video.arrivals import Arrivals
 from gpufgt.video.background import BackgroundModel, check_frame
 from gpufgt.video.matching import MOST_PEOPLE, Matcher, check_detections
@@ -17,16 +16,37 @@ from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective
 from gpufgt.video.results import Person, Segmentation
 from gpufgt.video.roster import Roster
 from gpufgt.video.shapes import Shapes
-from gpufgt.video.track import Track, overlaps
+from gpufgt.video.track import Track, clip_box, overlaps
 from gpufgt.video.windows import Windows
 
 # People bring a detector where masks are poor, as in crowds, so with one the colours count for more.
 _FROM_PIXELS = Trust(sharpness=40.0, camouflage=0.3, ghost=0.2, keep=20.0, fill=2.0)
 _WITH_DETECTOR = Trust(sharpness=15.0, camouflage=0.7, ghost=0.5, keep=3.0, fill=0.5)
 _LEAST_SUPPORT = 0.15  # for someone to count as seen
+_LEAST_CONTRAST = 0.25  # for a shape in the mask to count as more than a shadow or a place just left
 _SAMPLING_SECONDS = 0.4
 _DETECTOR_SECONDS = 2.0  # for this long after a detector has spoken, only it brings in new people
 _CPU_SECONDS_A_PIXEL = 1e-6  # over a few hundred frames: the first frame decides for a whole video
+
+_Entrant = tuple[Track, list[Track]]
+"""A new track, and the tracks that it replaces."""
+
+
+class _Help(NamedTuple):
+    """What the caller supplies besides frames."""
+
+    mask: bool
+    detector: bool
+
+    @property
+    def trust(self) -> Trust:
+        trust = _WITH_DETECTOR if self.detector else _FROM_PIXELS
+        return trust._replace(keep=math.inf, fill=math.inf) if self.mask else trust
+
+    @property
+    def gap_weight(self) -> float:
+        """How much pixels near the spine that the mask missed count as samples of a person's colours."""
+        return 0.3 if self.detector and not self.mask else 0.0
 
 
 class PeopleSegmenter:
@@ -36,7 +56,7 @@ class PeopleSegmenter:
     every frame the densities are evaluated once; a search then finds the translations and heights that
     make the foreground most likely, and each pixel goes to the blob that explains it best. Someone who
     leaves gets their identity back on returning, if they are among the last 64 to go and their clothes
-    tell them from the others. Time is linear in pixels and in people, of whom there may be 1,000.
+    tell them from the others. Time is linear in pixels and in people, of whom it follows up to 1,000.
 
     Parameters
     ----------
@@ -49,7 +69,7 @@ class PeopleSegmenter:
         if not isinstance(background, BackgroundModel | None):
             raise TypeError(f"background must be a BackgroundModel, not {type(background).__name__}")
         self._background, self._device = background, device
-        self._size: tuple[int, int] | None = None
+        self._size = (0, 0)
         self._clock, self._perspective = Clock(), Perspective()
         self._roster, self._arrivals, self._matcher = Roster(), Arrivals(), Matcher()
         self._last_detections = -math.inf
@@ -69,7 +89,7 @@ class PeopleSegmenter:
         with device_of(frame).scope(frame):
             pixels = check_frame(frame)
         size = pixels.shape[0], pixels.shape[1]
-        if self._size not in (None, size):
+        if self._clock.frames and size != self._size:
             raise ValueError(f"frame has (height, width) {size}, but the earlier frames had {self._size}")
         boxes = None if detections is None else check_detections(detections, size)
         device = choose_device(self._device, frame, cpu_seconds=math.prod(size) * _CPU_SECONDS_A_PIXEL)
@@ -81,62 +101,49 @@ class PeopleSegmenter:
             else:
                 mask = device.asarray(_check_foreground(foreground, size))
             self._size, self._device = size, device
-            labels, people = self._step(pixels, mask.view(np.uint8), foreground is not None, boxes, device)
-            return Segmentation(like(labels[0], frame), like(labels[1], frame), people)
+            self._clock.advance()
+            if boxes is not None:
+                self._last_detections = self._clock.now
+            given = _Help(foreground is not None, self._clock.now - self._last_detections < _DETECTOR_SECONDS)
+            windows = Windows(pixels, mask.view(np.uint8), given.trust, device)
+            (identities, parts), people = self._step(windows, boxes, given)
+            return Segmentation(like(identities, frame), like(parts, frame), people)
 
     def _step(
-        self, frame: Array, mask: Array, mask_is_given: bool, detections: np.ndarray | None, device: Device
+        self, windows: Windows, detections: np.ndarray | None, given: _Help
     ) -> tuple[tuple[Array, Array], tuple[Person, ...]]:
-        clock, roster, size = self._clock, self._roster, mask.shape
-        clock.advance()
-        if detections is not None:
-            self._last_detections = clock.now
-        has_detector = clock.now - self._last_detections < _DETECTOR_SECONDS
-        trust = _WITH_DETECTOR if has_detector else _FROM_PIXELS
-        if mask_is_given:
-            trust = trust._replace(keep=math.inf, fill=math.inf)
-        gap_weight = 0.3 if has_detector and not mask_is_given else 0.0
-
+        clock, roster = self._clock, self._roster
         for track in roster.present:
             track.predict(clock.tick, self._perspective)
-        windows = Windows(frame, mask, trust, device)
         windows.add(roster.present)
         windows.arrange()
-        if detections is not None:
-            sightings = self._matcher.match(detections, roster.present, windows, clock)
-        else:
+
+        entrants: list[_Entrant] = []
+        if detections is None:
             for track in roster.present:
                 if track.support > _LEAST_SUPPORT:
                     track.mark_seen(clock.now)
-        self._study_scene(size, has_detector)
-        roster.retire(clock, size, detected=detections is not None)
+        else:
+            sightings = self._matcher.match(detections, roster.present, windows, clock)
+            entrants = [(track, []) for track in self._arrivals.admit(sightings, clock, must_move=False)]
+        self._study_scene(given)
+        roster.retire(clock, self._size, detected=detections is not None)
+        if not given.detector:
+            entrants = self._entrants_in(windows.mask, given)
+        self._welcome(entrants[: MOST_PEOPLE - len(roster.present)], windows, given)
 
-        # Each new track comes with the tracks that it replaces.
-        entrants: list[tuple[Track, list[Track]]] = []
-        if not has_detector:
-            shapes, shown = Shapes(mask, self._perspective), roster.shown(clock, size)
-            for sighting, pieces in shapes.outgrown(shown, clock):
-                entrants.append((Track(sighting, None, clock.now, clock.tick), pieces))
-            explained = shown + [track for track, _ in entrants]
-            sightings = shapes.unexplained(explained, trusted=mask_is_given)
-        if detections is not None or not has_detector:
-            newcomers = self._arrivals.admit(sightings, clock, must_move=not (has_detector or mask_is_given))
-            entrants += [(track, []) for track in newcomers[: MOST_PEOPLE - len(roster.present)]]
-        self._welcome(entrants, windows, gap_weight, size, device)
-
-        shown = roster.shown(clock, size)
-        labels = windows.label(shown)
-        people = _describe(shown)
-        self._adapt(shown, windows, labels, gap_weight, has_detector)
+        shown = roster.shown(clock, self._size)
+        labels, people = windows.label(shown), _describe(shown, self._size)
+        self._adapt(shown, windows, labels, given)
         return labels, people
 
-    def _study_scene(self, size: tuple[int, int], has_detector: bool) -> None:
+    def _study_scene(self, given: _Help) -> None:
         """Learn the pace and the perspective from those who are plainly seen."""
         clock = self._clock
         for track in self._roster.present:
             if (
                 track.seen == clock.now
-                and (clock.now - track.born if has_detector else track.wholeness) > 0.4
+                and (clock.now - track.born if given.detector else track.wholeness) > 0.4
             ):
                 clock.note_step(track.step())
                 walking = track.step() > 0.4 * WALKING_SPEED * clock.tick
@@ -144,34 +151,34 @@ class PeopleSegmenter:
                     walking
                     and track.cover < 0.05
                     and track.support > 0.35
-                    and track.share_inside(size) > 0.99
+                    and track.share_inside(self._size) > 0.99
                 ):
                     self._perspective.note_person(track.y.value + track.height.value / 2, track.height.value)
 
-    def _welcome(
-        self,
-        entrants: list[tuple[Track, list[Track]]],
-        windows: Windows,
-        gap_weight: float,
-        size: tuple[int, int],
-        device: Device,
-    ) -> None:
+    def _entrants_in(self, mask: Array, given: _Help) -> list[_Entrant]:
+        clock = self._clock
+        shapes, shown = Shapes(mask, self._perspective), self._roster.shown(clock, self._size)
+        regrown = [
+            (Track(whole, None, clock.now, clock.tick), pieces)
+            for whole, pieces in shapes.outgrown(shown, clock)
+        ]
+        sightings = shapes.unexplained(shown + [track for track, _ in regrown], trusted=given.mask)
+        return regrown + [
+            (track, []) for track in self._arrivals.admit(sightings, clock, must_move=not given.mask)
+        ]
+
+    def _welcome(self, entrants: list[_Entrant], windows: Windows, given: _Help) -> None:
         if not entrants:
             return
-        tracks = [track for track, _ in entrants]
-        for (track, pieces), colors, marks in zip(entrants, *windows.capture(tracks), strict=True):
-            track.appearance = Appearance(colors, marks, gap_weight, device)
-            self._roster.welcome(track, pieces, self._clock, size)
-        windows.add(tracks)
+        welcomed, captured = [], windows.capture([track for track, _ in entrants])
+        for (track, pieces), colors, marks in zip(entrants, *captured, strict=True):
+            track.appearance = Appearance(colors, marks, given.gap_weight, windows.device)
+            if pieces or given.mask or given.detector or track.appearance.contrast() > _LEAST_CONTRAST:
+                self._roster.welcome(track, pieces, self._clock, self._size)
+                welcomed.append(track)
+        windows.add(welcomed)
 
-    def _adapt(
-        self,
-        shown: list[Track],
-        windows: Windows,
-        labels: tuple[Array, Array],
-        gap_weight: float,
-        has_detector: bool,
-    ) -> None:
+    def _adapt(self, shown: list[Track], windows: Windows, labels: tuple[Array, Array], given: _Help) -> None:
         """Recapture the colours of those who are alone, or who were detected with no one in front."""
         now = self._clock.now
         due = [
@@ -179,19 +186,15 @@ class PeopleSegmenter:
             for track in shown
             if track.seen == now
             and now - track.sampled > min(_SAMPLING_SECONDS, (now - track.born) / 3)
-            and (track.visibility > 0.75 if has_detector else track.cover < 0.15 and track.support > 0.25)
+            and (track.visibility > 0.75 if given.detector else track.cover < 0.15 and track.support > 0.25)
         ]
         if not due:
             return
         for track, colors, marks in zip(due, *windows.capture(due, labels), strict=True):
-            track.appearance.adapt(colors, marks, gap_weight)
+            track.appearance.adapt(colors, marks, given.gap_weight)
             track.sampled = now
-            if not has_detector:
-                width, trunk = silhouette_widths(marks)
-                cut = (marks[(layout.ROWS + layout.BODY) // 2 + 2] == layout.OUTSIDE).all()
-                look = track.appearance
-                look.girth += 0.3 * (min(max(trunk / 0.3, 1.0), 1.8 if cut else 1.1) - look.girth)
-                track.aspect += 0.2 * (min(max(width, 0.3), 0.5 * look.girth) - track.aspect)
+            if not given.detector:
+                track.aspect += 0.2 * (track.appearance.measure_width(marks) - track.aspect)
 
 
 def _check_foreground(foreground: Any, size: tuple[int, int]) -> Array:
@@ -203,7 +206,7 @@ def _check_foreground(foreground: Any, size: tuple[int, int]) -> Array:
     return mask if mask.dtype == bool else mask != 0
 
 
-def _describe(shown: list[Track]) -> tuple[Person, ...]:
+def _describe(shown: list[Track], size: tuple[int, int]) -> tuple[Person, ...]:
     """The public record of each track, given from front to back. Also sets their visibility."""
     boxes = np.array([track.box for track in shown])
     visibilities = (1 - np.tril(overlaps(boxes, boxes), -1)).prod(axis=1).clip(0, 1).tolist()
@@ -214,5 +217,5 @@ def _describe(shown: list[Track]) -> tuple[Person, ...]:
         neck, waist = (
             y + (share - 0.5) * height for share in (track.appearance.neck, track.appearance.waist)
         )
-        people.append(Person(track.identity, track.box, (neck, waist), depth, visibility))
+        people.append(Person(track.identity, clip_box(track.box, size), (neck, waist), depth, visibility))
     return tuple(sorted(people, key=lambda person: person.identity))

@@ -12,7 +12,7 @@ class Person:
     identity: int
     """A positive number that stays with the person."""
     box: tuple[float, float, float, float]
-    """`(left, top, width, height)` of the whole body, hidden parts included. It may overhang the frame."""
+    """`(left, top, width, height)` of the whole body, hidden parts included, cut to the frame."""
     separators: tuple[float, float]
     """The rows at which the head meets the torso, and the torso meets the bottom."""
     depth: int

@@ -12,6 +12,7 @@ _REMEMBERED = 64  # people who have gone
 _COVERED = 0.4  # the overlap with others that explains why someone is not seen
 _PATIENCE_COVERED, _PATIENCE_OPEN = 3.0, 1.5  # seconds unseen before a track is given up
 _PATIENCE_DOUBLED = 1.5
+_VAGUEST = 0.1  # the spread of a hidden person's place, in body heights, beyond which no box is given
 # The least likeness for someone who reappears where they were lost, and for someone who does anywhere.
 # Many people dress alike, so the second must also stand out from everyone else known.
 _LIKENESS_NEARBY, _LIKENESS_ANYWHERE, _LIKENESS_LEAD = -1.3, -0.6, 0.5
@@ -34,7 +35,8 @@ class Roster:
             excused = track.cover > _COVERED or track.support > 0.3
             left = track.share_inside(size) < 0.3 and not (detected and unseen == 0)
             lost = unseen > (_PATIENCE_COVERED if excused else _PATIENCE_OPEN)
-            (self._gone if left or lost or track.doubled > _PATIENCE_DOUBLED else staying).append(track)
+            if track.wholeness > -0.75:  # a bag or a head is not worth remembering
+                (self._gone if left or lost or track.doubled > _PATIENCE_DOUBLED else staying).append(track)
         self.present = staying
 
     def shown(self, clock: Clock, size: tuple[int, int]) -> list[Track]:
@@ -46,6 +48,8 @@ class Roster:
                 return False
             if unseen == 0:
                 return True
+            if track.x.variance > (_VAGUEST * track.height.value) ** 2:
+                return False
             grace = 2.0 if track.support > 0.3 else 1.2 if track.cover > _COVERED else 0.2
             return unseen < min(grace, track.seen - track.born + 0.1) and track.share_inside(size) > 0.7
 

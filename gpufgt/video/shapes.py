@@ -36,7 +36,7 @@ class Shapes:
         self._perspective = perspective
 
     def unexplained(self, tracks: Sequence[Track], *, trusted: bool) -> list[Sighting]:
-        """Upright shapes that lie outside every track. In a `trusted` mask a clear one is believed at once."""
+        """Upright shapes outside every track. In a `trusted` mask a clear one is believed at once."""
         left_over = self._mask.copy()
         for track in tracks:
             x, y, height = track.place
@@ -78,14 +78,18 @@ class Shapes:
             rows, columns = regions[number - 1]
             cells = numbers[rows, columns] == number
             height = len(cells) * self._step
-            is_part = max(piece.height.value for piece in pieces) < 0.78 * height
+            _, middle, tallest = max(pieces, key=lambda piece: piece.height.value).place
+            is_part = tallest < 0.78 * height
             x, strip = _fullest_strip(cells, len(cells))
             upright = (
                 cells.shape[1] < 0.8 * len(cells) and np.count_nonzero(strip) > _SOLID_AREA * len(cells) ** 2
             )
             for piece in pieces:
                 fits = 0.8 < piece.height.value / height < 1.25 and not self._is_cut(rows.start, rows.stop)
-                change = stride * clock.tick * (1 if fits else -1 if is_part and upright else 0)
+                # A child at someone's side stands on the ground; a bag or a head does not.
+                _, y, own = piece.place
+                carried = own < 0.7 * tallest and y + own / 2 < middle + 0.4 * tallest
+                change = stride * clock.tick * (1 if fits else -1 if upright and (is_part or carried) else 0)
                 piece.wholeness = min(piece.wholeness + change, 3.0)
             if is_part and upright and max(piece.wholeness for piece in pieces) < -0.25:
                 found.append((self._sighting(columns.start + x, rows.stop, len(cells), 1.0), pieces))
@@ -127,7 +131,7 @@ class Shapes:
         return bool(np.count_nonzero(head) > 0.15 * head.size)
 
     def _is_limb(self, sighting: Sighting, track: Track) -> bool:
-        """Whether a shape beside a track is better taken for an arm, a leg or a bag than for someone far off."""
+        """Whether a shape beside a track is more likely an arm, a leg or a bag than someone far off."""
         x, y, height = track.place
         beside = abs(sighting.x - x) < 0.6 * height and abs(sighting.y - y) < 0.8 * height
         if not beside or sighting.height > 0.6 * height:

@@ -1,6 +1,7 @@
 """One person, followed from frame to frame."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from gpufgt.video.motion import WALKING_SPEED, Estimate, Perspective
 
 USUAL_ASPECT = 0.36
 """The width of a walking person's box, in body heights."""
+
+_ACCELERATION = 0.5  # how far a walker's speed drifts in a second, in body heights a second
 
 
 class Sighting(NamedTuple):
@@ -76,7 +79,7 @@ class Track:
     def predict(self, tick: float, perspective: Perspective) -> None:
         """Advance a frame. Noise scales with the person's height, and people move more across than down."""
         height = self.height.value
-        jitter, acceleration = 0.05 * height * tick**0.5, 0.5 * height * tick**1.5
+        jitter, acceleration = 0.05 * height * tick**0.5, _ACCELERATION * height * tick**1.5
         self.x.predict(jitter, acceleration, 0.15 * tick)
         self.y.predict(0.5 * jitter, 0.35 * acceleration, 0.5 * tick)
         self.height.predict(jitter * (0.8 if self.appearance.looks > 3 else 2.4), 0.1 * acceleration, tick)
@@ -87,9 +90,16 @@ class Track:
     def settle(self, place: list[float]) -> None:
         """Adopt what the search found."""
         grain = (self.height.value / layout.BODY) ** 2 / 12  # the search moves in whole cells
-        for axis, estimate in enumerate((self.x, self.y, self.height)):
-            estimate.settle(place[axis], place[layout.VARIANCES + axis] + grain)
         self.support, self.cover = place[layout.SUPPORT], place[layout.COVER]
+        # The search can only tell that someone hidden is nowhere else. Believing that in full would drag
+        # them along with whoever is in front.
+        belief = 1 - self.cover * max(1 - self.support / 0.4, 0)
+        for axis, estimate in enumerate((self.x, self.y, self.height)):
+            variance = place[layout.VARIANCES + axis] + grain
+            estimate.settle(
+                estimate.value + belief * (place[axis] - estimate.value),
+                estimate.variance + belief * (variance - estimate.variance),
+            )
         self.lead += (place[layout.LEAD] - self.lead) / 2
 
     def mark_seen(self, now: float) -> None:
@@ -101,11 +111,17 @@ class Track:
         return math.hypot(self.x.rate, self.y.rate) / self.height.value
 
 
-def share_inside(box: tuple[float, ...], size: tuple[int, int]) -> float:
-    """How much of a (left, top, width, height) box lies in a frame of this (height, width)."""
-    left, top, width, height = box
-    across, down = min(left + width, size[1]) - max(left, 0), min(top + height, size[0]) - max(top, 0)
-    return across / width * down / height if across > 0 and down > 0 else 0.0
+def clip_box(box: Sequence[float], size: tuple[int, int]) -> tuple[float, float, float, float]:
+    """The part of a (left, top, width, height) box that lies in a frame of this (height, width)."""
+    left, top = max(box[0], 0.0), max(box[1], 0.0)
+    right, bottom = min(box[0] + box[2], size[1]), min(box[1] + box[3], size[0])
+    return left, top, max(right - left, 0.0), max(bottom - top, 0.0)
+
+
+def share_inside(box: Sequence[float], size: tuple[int, int]) -> float:
+    """How much of such a box lies in the frame."""
+    _, _, width, height = clip_box(box, size)
+    return width / box[2] * height / box[3]
 
 
 def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:

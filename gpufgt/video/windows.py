@@ -1,6 +1,7 @@
 """The work that one frame does on the device: colour likelihoods, the search, and labelling."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Windows:
     """Everyone's colour likelihoods in one frame, evaluated once and kept on the device."""
 
     def __init__(self, frame: Array, mask: Array, trust: Trust, device: Device) -> None:
-        self._frame, self._mask, self._trust, self._device = frame, mask, trust, device
+        self._frame, self.mask, self._trust, self.device = frame, mask, trust, device
         self._loops = device.loops("people")
         self._slots: dict[Track, int] = {}
 
@@ -30,12 +31,12 @@ class Windows:
         """Open a window where each person is expected, and evaluate their models in it."""
         if not tracks:
             return
-        bodies = self._device.asarray(np.array([_body(track) for track in tracks], np.float32))
-        colors, marks = self._loops.sample(self._frame, self._mask, bodies)
+        bodies = self.device.asarray(np.array([_body(track) for track in tracks], np.float32))
+        colors, marks = self._loops.sample(self._frame, self.mask, bodies)
         arrays = [bodies, marks, self._evaluate(tracks, colors)]
         if self._slots:
             earlier = self._bodies, self._marks, self._likelihoods
-            arrays = [self._device.xp.concatenate(pair) for pair in zip(earlier, arrays, strict=True)]
+            arrays = [self.device.xp.concatenate(pair) for pair in zip(earlier, arrays, strict=True)]
         self._bodies, self._marks, self._likelihoods = arrays
         self._slots |= {track: slot for slot, track in enumerate(tracks, len(self._slots))}
 
@@ -43,7 +44,7 @@ class Windows:
         """Move everyone to where they make the foreground most likely, one at a time given the others."""
         if not self._slots:
             return
-        device, tracks = self._device, list(self._slots)
+        device, tracks = self.device, list(self._slots)
         places = self._places()
         x, y, heights = places[:, :3].T
         pair_heights = heights[:, None] + heights
@@ -56,7 +57,7 @@ class Windows:
         lists = [starts, neighbors, *turns]
         packed = device.asarray(np.concatenate(lists).astype(np.int32))
         edges = np.cumsum([0, *map(len, lists)]).tolist()
-        starts, neighbors, *turns = (packed[a:b] for a, b in zip(edges, edges[1:], strict=False))
+        starts, neighbors, *turns = (packed[a:b] for a, b in pairwise(edges))
         places, search = device.asarray(places), device.loops("arrangement").search
         for movers in turns:
             search(
@@ -66,13 +67,13 @@ class Windows:
             track.settle(place)
 
     def compare(self, people: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-        """The (n, 3) mean log-likelihoods of the blobs of `people[i]` in `boxes[i]`, a centre and a height."""
-        people, boxes = self._device.asarray(people, np.int32), self._device.asarray(boxes, np.float32)
+        """The (n, 3) mean log-likelihood of each blob of `people[i]` at the place `boxes[i]`."""
+        people, boxes = self.device.asarray(people, np.int32), self.device.asarray(boxes, np.float32)
         return to_host(self._loops.compare(self._likelihoods, self._marks, self._bodies, people, boxes))
 
     def label(self, tracks: Sequence[Track]) -> tuple[Array, Array]:
         """The images of identities and parts for `tracks`, which run from front to back."""
-        device, size = self._device, self._mask.shape
+        device, size = self.device, self.mask.shape
         if not tracks:
             return device.xp.zeros(size, np.int32), device.xp.zeros(size, np.uint8)
         places = self._places()
@@ -82,7 +83,7 @@ class Windows:
         corners = [np.clip(places[slots, :2] + side * reach, 0, size[::-1]) for side in (-1, 1)]
         regions = np.column_stack([slots, [track.identity for track in tracks], *corners])
         places, regions = device.asarray(places), device.asarray(regions, np.int32)
-        return self._loops.label(self._mask, self._likelihoods, self._bodies, places, regions, self._trust)
+        return self._loops.label(self.mask, self._likelihoods, self._bodies, places, regions, self._trust)
 
     def capture(
         self, tracks: Sequence[Track], labels: tuple[Array, Array] | None = None
@@ -91,10 +92,10 @@ class Windows:
 
         With `labels`, the marks tell each person's own pixels from other people's.
         """
-        device = self._device
+        device = self.device
         bodies = device.asarray(np.array([_window(track) + (0,) * 6 for track in tracks], np.float32))
         if labels is None:
-            colors, marks = self._loops.sample(self._frame, self._mask, bodies)
+            colors, marks = self._loops.sample(self._frame, self.mask, bodies)
         else:
             wanted = device.asarray(np.array([track.identity for track in tracks], np.int32))
             colors, marks = self._loops.sample(self._frame, labels[1], bodies, labels[0], wanted)
@@ -106,7 +107,7 @@ class Windows:
         return places
 
     def _evaluate(self, tracks: Sequence[Track], colors: Array) -> Array:
-        device = self._device
+        device = self.device
         if device == CPU:
             return np.stack(
                 run_jobs(
