@@ -50,6 +50,28 @@ def test_cells_that_straddle_two_clusters_are_refused(device, gradient):
     assert 0.5 < interpolated_share(device, points, np.ones(200), targets, np.ones(2), 1e-6, gradient) < 1
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+@pytest.mark.parametrize("rival", [-7, -1.9, 0.2, 14])
+def test_a_cluster_that_matters_only_at_the_edge_of_a_cell_is_kept(device, side, rival):
+    points = side * (np.repeat([6.0, rival], 32) - 50)[:, None]
+    targets = side * (np.linspace(-2, 2, 64) - 50)[:, None]
+    main, other = (np.exp(-0.5 * (targets - point) ** 2) for point in points[[0, -1]])
+    weights = np.repeat([1, 3e-6 / (other / main).max()], 32)
+    interpolated_share(device, points, weights, targets, np.ones(1), 1e-6, False)
+
+
+@pytest.mark.parametrize("share", [5, 1.5])
+def test_many_faint_leaves_add_up(device, share):
+    # Each leaf of the ring could be skipped alone, but together they are worth more than rtol.
+    angles = np.linspace(0, 2 * np.pi, 32 * 127)
+    points = np.r_[np.zeros((32, 2)), 3 * np.c_[np.cos(angles), np.sin(angles)]]
+    weights = np.r_[np.full(32, 1 / 32), np.full(len(angles), share * 1e-4 * np.exp(4.5) / len(angles))]
+    targets, device = np.linspace(-0.01, 0.01, 128).reshape(64, 2), choose_device(device)
+    assert interpolated_share(device, points, weights, targets, np.ones(2), 1e-4, False) == 1
+    tree = Tree(device.asarray(points), device.asarray(weights), np.ones(2), device)
+    assert_logs(tree.log_sums(targets[:2], 1e-4), exact_logs(points, targets[:2], weights, 1.0), 1e-4)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("dims", "rtol"), [(1, 1e-11), (2, 0.1), (2, 1e-3), (2, 1e-7), (3, 1e-3), (3, 1e-5)])
 def test_cells_keep_the_bound_on_awkward_data(kind, dims, rtol):
@@ -75,6 +97,16 @@ def test_the_grid_has_a_relative_error_around_a_lone_source(device, relative):
     )
     assert np.isnan(got[-2:]).all()
     assert_within(got[:-2], wanted, grid.relative * wanted + grid.eps * 1.001)
+
+
+def test_windows_never_leave_the_grid(device):
+    device = choose_device(device)
+    targets = (np.linspace(-14, 14, 33)[:, None, None] * np.eye(3)).reshape(-1, 3)
+    grid = GriddedSum(device.asarray(np.zeros((1, 3))), device.asarray(np.ones(1)), np.ones(3), 0.05, device)
+    got, distances = to_host(grid.evaluate(device.asarray(targets))), abs(targets).sum(axis=1)
+    assert np.isnan(got[distances > 13]).all() and not np.isnan(got[distances < 5]).any()
+    wanted = np.exp(-0.5 * distances[~np.isnan(got)] ** 2)
+    assert_within(got[~np.isnan(got)], wanted, grid.relative * wanted + grid.eps)
 
 
 def test_the_grid_adds_up_crowds_and_its_bits_ignore_the_thread_count():

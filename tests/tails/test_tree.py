@@ -102,6 +102,13 @@ def test_a_source_is_left_out(device, to_device, kind):
     assert_logs(got, exact_logs(points, points[rows], weights, bandwidth, exclude=rows), 1e-6, bandwidth)
 
 
+def test_a_far_source_counts_for_the_gradient_before_it_counts_for_the_sum(device):
+    points = np.repeat([[0.0], [35.0]], 32, axis=0)
+    weights = np.repeat([1e-250, 1e-250 * 5e-8 * np.exp(35**2 / 2)], 32) * 1e-30
+    got = build(device, points, weights, np.ones(1)).log_sums(points[:1], 1e-6, gradient=True)
+    assert_logs(got, exact_logs(points, points[:1], weights, 1.0), 1e-6, 1.0)
+
+
 def test_weights_across_the_whole_range_of_floats(device):
     points, targets, _, bandwidth, _ = scene("normal", 2)
     weights = 10.0 ** np.random.default_rng(2).uniform(-320, 308, len(points))
