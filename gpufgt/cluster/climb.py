@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt.cluster.landscape import STEP_ERROR, Landscape
+from gpufgt.cluster.landscape import ROUGH, Landscape
 from gpufgt.cluster.seeds import group
 
 # Seeds that share a grid cell climb on as one. These are the cells' diagonals, in bandwidths.
@@ -57,8 +57,8 @@ def climb(landscape: Landscape, seeds: Array, max_iter: int) -> Ends:
             table = landscape.window_sums(points)
             moving = loops.advance_flat(table, points, unit)
         else:
-            table = landscape.steps(points)
-            straggling = iteration >= _PATIENCE and len(points) <= _FEW_SEEDS
+            table = landscape.steps(points, ROUGH)
+            straggling = iteration >= _PATIENCE and points.size <= 2 * _FEW_SEEDS
             tolerance = _STRAGGLER_TOLERANCE if straggling else _TOLERANCE
             moving = loops.advance_smooth(table, points, memory, unit, _limits(landscape, 0.5, tolerance))
         going = xp.flatnonzero(moving) if iteration < max_iter else names[:0]
@@ -96,7 +96,7 @@ def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, 
     while len(counts) <= max_iter and trail.count + len(points) <= trail.capacity:
         if len(counts) > _THINNING_WINDOW and counts[-1] > 0.8 * counts[-_THINNING_WINDOW]:
             break
-        table, cells, before = landscape.steps(points), trail.add(points)[1], points.copy()
+        table, cells, before = landscape.steps(points, ROUGH), trail.add(points)[1], points.copy()
         loops.advance_smooth(table, points, memory, unit, _limits(landscape, 1.0, _TOLERANCE))
         heights = table[:, 0].copy()
         highest[cells] = -np.inf
@@ -115,4 +115,4 @@ def _limits(landscape: Landscape, haste: float, tolerance: float) -> tuple[float
     """What `advance_smooth` takes. A path's error grows with the square of `haste`."""
     # A compact kernel's bandwidth is its radius, which is about three standard deviations.
     stride = 0.25 if landscape.kernel == "gaussian" else 0.1
-    return haste * stride, haste * 0.5, tolerance, 10 * STEP_ERROR
+    return haste * stride, haste * 0.5, tolerance, ROUGH / 10

@@ -9,8 +9,8 @@ from gpufgt._devices import Device
 from gpufgt.density.mixture import Mixture, scale_weights
 from gpufgt.transform.tree import Tree
 
-STEP_ERROR = 1e-8
-"""The error of a Gaussian step, in bandwidths."""
+ROUGH, FINE = 1e-5, 1e-8
+"""The error of a Gaussian step, in bandwidths: on the way up, and at the top."""
 _HANDFUL = 12
 
 
@@ -51,12 +51,12 @@ class Landscape:
         assert self.kernel != "gaussian"
         return self._tree.ball_sums(points, self.kernel, shift=True)
 
-    def steps(self, points: Array) -> Array:
+    def steps(self, points: Array, rtol: float) -> Array:
         """The log of the mass under the kernel (-inf if none), then the step in units: (m, 1 + d)."""
         xp = self.device.xp
         if self.kernel == "gaussian":
             # For a handful of points, the exact sum over the nearby samples is quicker than a transform.
-            rtol = STEP_ERROR if len(points) > _HANDFUL else 0.0
+            rtol = rtol if len(points) > _HANDFUL else 0.0
             table = self._density.log(points, rtol, gradient=True)
             factors = self.bandwidth * (self.bandwidth / self.unit)
             divisors = None if self._pull is None else xp.exp(self._pull.log(points, rtol) - table[:, 0])

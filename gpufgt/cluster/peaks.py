@@ -11,30 +11,57 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpufgt._arrays import to_host
-from gpufgt.cluster.climb import Ends, climb
-from gpufgt.cluster.landscape import STEP_ERROR, Landscape
+from gpufgt.cluster.climb import Ends
+from gpufgt.cluster.landscape import FINE, Landscape
 from gpufgt.cluster.seeds import group
 
 _DIFFERENCE = 1e-3
 _LEVEL = 1e-5  # curvatures below this are lost in the step's error
-_NOISE = 3 * STEP_ERROR
+_NOISE = 3 * FINE
 _PUSH = 0.05
 _STRIDE = 0.25
 _SETTLED = 1e-6
 _ROUNDS, _STEPS_A_ROUND = 200, 6
-_BATCH_VALUES = 2**21
+_MANY_VALUES, _BATCH_VALUES = 1000, 2**21
 
 
 def settle(landscape: Landscape, ends: Ends) -> Ends:
     """Move every end with a non-empty window onto a maximum."""
     device = landscape.device
-    firsts, groups = group(ends.points, _DIFFERENCE * landscape.unit)
+    # Each axis is another chance for a cell's wall to part two ends, so more axes get wider cells.
+    firsts, groups = group(ends.points, min(_DIFFERENCE * len(landscape.unit), _PUSH) * landscape.unit)
     points, log_masses = to_host(ends.points[firsts]), to_host(ends.log_masses[firsts])
     rows = np.flatnonzero(log_masses > -np.inf)
+    if len(rows) * points.shape[1] > _MANY_VALUES:
+        rows = _drop_sharp_peaks(landscape, points, log_masses, rows)
     batch = max(1, _BATCH_VALUES // (3 * points.shape[1] ** 2))
     for start in range(0, len(rows), batch):
         _settle_rows(landscape, points, log_masses, rows[start : start + batch])
     return Ends(device.asarray(points), device.asarray(log_masses), groups[ends.of_seed], ends.iterations)
+
+
+def _drop_sharp_peaks(
+    landscape: Landscape, points: np.ndarray, log_masses: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Settle the ends that come straight back from a push, with no Jacobian. Returns the other rows."""
+    dimensions = points.shape[1]
+    push = np.random.default_rng(0).standard_normal(dimensions)
+    probes = points[rows] + push * (_PUSH / np.linalg.norm(push)) * landscape.unit
+    trying, settled = rows, np.zeros(len(points), bool)
+    for _ in range(min(2 * dimensions + 2, 30)):
+        table = _steps(landscape, probes[:, None])[:, 0]
+        probes += table[:, 1:] * landscape.unit
+        still = np.linalg.norm(table[:, 1:], axis=1) < _NOISE
+        back = still & (np.linalg.norm((probes - points[trying]) / landscape.unit, axis=1) < _PUSH / 10)
+        points[trying[back]], log_masses[trying[back]], settled[trying[back]] = (
+            probes[back],
+            table[back, 0],
+            True,
+        )
+        trying, probes = trying[~still], probes[~still]
+        if not len(trying):
+            break
+    return rows[~settled[rows]]
 
 
 def _settle_rows(landscape: Landscape, points: np.ndarray, log_masses: np.ndarray, rows: np.ndarray) -> None:
@@ -48,23 +75,25 @@ def _settle_rows(landscape: Landscape, points: np.ndarray, log_masses: np.ndarra
         slopes = np.einsum("kij,ki->kj", axes, steps)
         slopes[(abs(slopes) < _NOISE) & (abs(curvatures) < 100 * _LEVEL)] = 0
         moves = np.einsum("kij,kj->ki", axes, slopes / np.maximum(abs(curvatures), _LEVEL))
-        # Newton's method can swing to and fro where a compact kernel's curvature jumps.
+        # Newton's method can swing to and fro where the curvature jumps or nearly vanishes.
         strides[(moves * last_moves).sum(axis=1) < -0.5 * (last_moves**2).sum(axis=1)] /= 2
         lengths = np.linalg.norm(moves, axis=1)
         moves *= (strides / np.maximum(lengths, strides))[:, None]
 
         sides = _way_out(landscape, here, curvatures[:, -1], axes[:, :, -1], slopes[:, -1])
         pushed = sides != 0
-        moves += (np.maximum(_PUSH, grain) * sides)[:, None] * axes[:, :, -1]
+        strides[pushed & (curvatures[:, -1] <= _LEVEL)] /= 2  # twin maxima must not trade a path for ever
+        moves += (np.maximum(np.minimum(_PUSH, strides), grain) * sides)[:, None] * axes[:, :, -1]
         points[rows] = here + moves * landscape.unit
-        if len(far := rows[pushed | (lengths > _STRIDE)]):
-            ends = climb(landscape, landscape.device.asarray(points[far]), _STEPS_A_ROUND)
-            points[far] = to_host(ends.points[ends.of_seed])
-        left = pushed | (np.minimum(lengths, strides) > np.maximum(_SETTLED, grain))
+        # After a long move, plain steps lead back to the crest of the ridge, or on from the saddle.
+        far = rows[pushed | (lengths > _PUSH)]
+        for _ in range(_STEPS_A_ROUND if len(far) else 0):
+            points[far] += _steps(landscape, points[far, None])[:, 0, 1:] * landscape.unit
+        left = np.where(pushed, strides, np.minimum(lengths, strides)) > np.maximum(_SETTLED, grain)
         rows, strides, last_moves = rows[left], strides[left], moves[left]
         if not len(rows):
             return
-    message = f"{len(rows)} mean-shift paths did not settle on a maximum; raise max_iter or the bandwidth"
+    message = f"{len(rows)} mean-shift paths did not settle on a maximum; the density is nearly level there"
     warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
@@ -84,7 +113,7 @@ def _way_out(
 ) -> np.ndarray:
     """Which way to leave a saddle along its most convex axis: 1 or -1, and 0 at a maximum."""
     sides = np.where(curvatures > _LEVEL, np.where(slopes < 0, -1, 1), 0)
-    if len(level := np.flatnonzero((abs(curvatures) <= 100 * _LEVEL) & (sides == 0))):
+    if len(level := np.flatnonzero((slopes == 0) & (abs(curvatures) < 100 * _LEVEL) & (sides == 0))):
         # Without curvature to go by, perturb the point both ways and see whether it comes back.
         outwards = np.array([1, -1])[:, None] * axes[level, None]
         steps = _steps(landscape, points[level, None] + _PUSH * outwards * landscape.unit)[:, :, 1:]
@@ -95,5 +124,5 @@ def _way_out(
 
 def _steps(landscape: Landscape, points: np.ndarray) -> np.ndarray:
     """`landscape.steps` for host points (k, probes, d)."""
-    table = landscape.steps(landscape.device.asarray(points.reshape(-1, points.shape[2])))
+    table = landscape.steps(landscape.device.asarray(points.reshape(-1, points.shape[2])), FINE)
     return to_host(table).reshape(*points.shape[:2], -1)

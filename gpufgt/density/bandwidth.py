@@ -38,15 +38,21 @@ def select_bandwidth(points: Array, weights: Array, domain: Domain, device: Devi
     """
     points, weights = to_host(points), to_host(weights)
     points, weights = points[weights > 0], weights[weights > 0]
-    levels = [np.unique(column, return_inverse=True, return_counts=True) for column in points.T]
+    levels = [_levels(column) for column in points.T]
     varies = np.array([len(values) > 1 for values, _, _ in levels])
     if not varies.any():
         return np.ones(points.shape[1])
     steps = np.array([_rounding_step(values, counts) for values, _, counts in levels])
-    if not steps[varies].all() and all(counts.max() > 1 for _, _, counts in levels):
-        points, groups = np.unique(points, axis=0, return_inverse=True)
-        weights = np.bincount(groups, weights)
-        levels = [np.unique(column, return_inverse=True, return_counts=True) for column in points.T]
+    if all(counts.max() > 1 for _, _, counts in levels):
+        finest = int(np.argmax([len(values) for values, _, _ in levels]))
+        table = np.roll([ranks for _, ranks, _ in levels], -1 - finest, axis=0).T
+        cells, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        # Rounding explains repeated rows only if it fills neighbouring cells too. Otherwise they are copies.
+        adjacent = (cells[1:, :-1] == cells[:-1, :-1]).all(axis=1)
+        adjacent &= np.diff(points[firsts, finest]) < 1.5 * steps[finest]
+        if not steps[varies].all() or (np.bincount(groups) > 1).mean() > 2 * adjacent.mean():
+            points, weights = points[firsts], np.bincount(groups, weights)
+            levels = [_levels(column) for column in points.T]
     votes = normalize(
         weights * np.min([_pile_discount(counts)[ranks] for _, ranks, counts in levels], axis=0)
     )
@@ -86,6 +92,15 @@ def select_bandwidth(points: Array, weights: Array, domain: Domain, device: Devi
     options = {"initial_tr_radius": 0.5, "final_tr_radius": 0.02, "maxfev": 30 + 15 * len(limits)}
     best = minimize(loss, np.zeros(len(limits)), method="COBYQA", bounds=limits, options=options)
     return np.where(varies, bandwidth_at(best.x), np.minimum(1.0, widest))
+
+
+def _levels(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct values in order, each entry's rank, and their counts. 0.1 + 0.2 ties with 0.3."""
+    values, ranks = np.unique(column, return_inverse=True)
+    low, high = np.quantile(column, [0.1, 0.9])
+    distinct = np.append(True, np.diff(values) > 1e-12 * (high - low))
+    ranks = (np.cumsum(distinct) - 1)[ranks]
+    return values[distinct], ranks, np.bincount(ranks)
 
 
 def _rounding_step(values: np.ndarray, counts: np.ndarray) -> float:

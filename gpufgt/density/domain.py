@@ -6,6 +6,7 @@ target. That folds the mass that spills out back in, so the integral stays one.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from gpufgt.transform.logarithm import EXACT_PAIRS
 MAX_IMAGES = 20_000
 _REACH = 6.5  # bandwidths, at which a Gaussian is below 1e-9 of its peak
 _FLAT_WIDTH = 1.4  # periods: a wrapped Gaussian this wide is constant to within 4e-17
+
+_Map = tuple[int, float, float]
+"""A sign, a pivot and an offset: mirror about the pivot if the sign is -1, then move."""
 
 
 class Domain:
@@ -90,23 +94,37 @@ class Domain:
         if not self.axes:
             return mixture.log(targets, rtol, gradient=gradient, exclude=exclude)
         xp = mixture.device.xp
+        # Of the tolerance, 0.7 goes to the terms, 0.2 to those summed roughly, and 0.1 to those dropped.
         rtol = 0.0 if len(targets) * len(mixture.points) <= EXACT_PAIRS else min(rtol, 0.1)
+        dropped = max(0.1 * rtol, 1e-17)
         targets, outside = self.fold(targets), self._outside(targets)
-        result = mixture.log(targets, 0.9 * rtol, gradient=gradient, exclude=exclude)
+        precise = partial(mixture.log, rtol=0.7 * rtol, gradient=gradient)
+        result = precise(targets, exclude=exclude)
         table = result if gradient else result[:, None]
-        for rows, images, signs in self._images(
-            mixture, targets, table[:, 0], ~outside, max(0.1 * rtol, 1e-17)
-        ):
-            skip = None if exclude is None else exclude[rows]
-            part = mixture.log(images, 0.9 * rtol, gradient=gradient, exclude=skip).reshape(len(rows), -1)
-            before = table[rows]
-            total = xp.logaddexp(before[:, :1], part[:, :1])
-            if gradient:
-                finite = xp.maximum(total, -1e308)
-                table[rows, 1:] = before[:, 1:] * xp.exp(before[:, :1] - finite) + (
-                    part[:, 1:] * xp.asarray(signs) * xp.exp(part[:, :1] - finite)
-                )
-            table[rows, :1] = total
+
+        gaussian = mixture.kernel == "gaussian"
+        reach = math.sqrt(2 * math.log(4 * len(self.axes) / dropped)) if gaussian else 1.0
+        maps = [self._maps(axis, reach * mixture.widest[axis]) for axis in self.axes]
+        # The log of the most that one image may err by, were the tolerance one, as a share of the ceiling.
+        shares = table[:, 0] - mixture.log_ceiling - sum(math.log(len(each) + 1) for each in maps)
+        rooms = -2 * (shares + math.log(dropped)) if gaussian else xp.full(len(targets), 1 + 1e-9)
+        passes = [(~outside, precise)]
+        if gaussian and rtol > 0 and targets.shape[1] <= 3:
+            # Images lie in the tails, where relative accuracy is dear. Dense rows do not need it.
+            eps = max(
+                1e-12,
+                10.0 ** math.floor((max(float(shares.max()), -99) - 4) / math.log(10) + math.log10(rtol)),
+            )
+            dense = shares >= math.log(eps / (0.2 * rtol))
+            passes = [
+                (~outside & ~dense, precise),
+                (~outside & dense, partial(mixture.rough_log, eps=eps, gradient=gradient)),
+            ]
+
+        for chosen, evaluate in passes:
+            for rows, images, signs in self._images(mixture, maps, targets, xp.flatnonzero(chosen), rooms):
+                part = evaluate(images, exclude=None if exclude is None else exclude[rows])
+                table[rows] = _add_logs(table[rows], part.reshape(len(rows), -1), signs)
         table[:, 0] = xp.where(outside, -np.inf, table[:, 0])
         table[:, 1:] = xp.where(outside[:, None], 0.0, table[:, 1:])
         return result
@@ -121,28 +139,16 @@ class Domain:
         return outside
 
     def _images(
-        self, mixture: Mixture, targets: Array, logs: Array, inside: Array, tolerance: float
+        self, mixture: Mixture, maps: list[list[_Map]], targets: Array, rows: Array, rooms: Array
     ) -> Iterator[tuple[Array, Array, np.ndarray]]:
         """For each copy of the domain: the rows whose images there matter, those images, and the axes' signs.
 
-        An image is dropped when all the mass, put on the nearest face of the data's bounding box, would add
-        less than its share of `tolerance` to the direct term. So tails keep their relative accuracy.
+        An image matters if its squared distance from the data's bounding box, in the widest bandwidths, is
+        below the row's room. Rows in the tails have more room, and so keep their relative accuracy.
         """
-        xp = mixture.device.xp
-        widths = mixture.bandwidth * (1.0 if mixture.scales is None else float(mixture.scales.max()))
-        gaussian = mixture.kernel == "gaussian"
-        reach = math.sqrt(2 * math.log(4 * len(self.axes) / tolerance)) if gaussian else 1.0
-        maps = [self._maps(axis, reach * widths[axis]) for axis in self.axes]
+        xp, widths = mixture.device.xp, mixture.widest
         columns = [mixture.points[:, axis] for axis in self.axes]
         extents = [(float(column.min()), float(column.max())) for column in columns]
-        rows = xp.flatnonzero(inside)
-        if gaussian:
-            peak = mixture.log_unit + math.log(float(mixture.heights.sum()))
-            room = 2 * (
-                peak + sum(math.log(len(each) + 1) for each in maps) - math.log(tolerance) - logs[rows]
-            )
-        else:
-            room = xp.full(len(rows), 1 + 1e-9)
 
         def branch(first: int, rows: Array, points: Array, room: Array, signs: np.ndarray) -> Iterator[Any]:
             for level in range(first, len(self.axes)):
@@ -152,15 +158,15 @@ class Domain:
                     gaps = xp.maximum(xp.maximum(least - moved, moved - most), 0.0) / float(widths[axis])
                     left = room - gaps**2
                     if len(kept := xp.flatnonzero(left > 0)):
-                        images, flipped = points[kept], signs.copy()
+                        images, flipped = xp.take(points, kept, axis=0), signs.copy()
                         images[:, axis], flipped[axis] = moved[kept], sign
                         yield rows[kept], images, flipped
                         yield from branch(level + 1, rows[kept], images, left[kept], flipped)
 
-        return branch(0, rows, targets[rows], room, np.ones(len(widths)))
+        return branch(0, rows, xp.take(targets, rows, axis=0), rooms[rows], np.ones(len(widths)))
 
-    def _maps(self, axis: int, reach: float) -> list[tuple[int, float, float]]:
-        """The (sign, pivot, offset) of each image on one axis: mirror if the sign is -1, then move."""
+    def _maps(self, axis: int, reach: float) -> list[_Map]:
+        """The images on one axis, for a kernel that reaches this far."""
         low, high, width = float(self.low[axis]), float(self.high[axis]), float(self.width[axis])
         if math.isinf(width):
             return [(-1, low if math.isinf(high) else high, 0.0)]
@@ -173,6 +179,18 @@ class Domain:
             for copy in range(1, last + 1)
             for side, edge in ((-1, low), (1, high))
         ]
+
+
+def _add_logs(first: Array, second: Array, signs: np.ndarray) -> Array:
+    """Add two densities given as rows of a log and maybe its gradient. `signs` mirrors the second's."""
+    xp = namespace(first)
+    total = xp.logaddexp(first[:, :1], second[:, :1])
+    if first.shape[1] == 1:
+        return total
+    finite = xp.maximum(total, -1e308)
+    gradient = first[:, 1:] * xp.exp(first[:, :1] - finite)
+    gradient += second[:, 1:] * xp.asarray(signs) * xp.exp(second[:, :1] - finite)
+    return xp.concatenate([total, gradient], axis=1)
 
 
 def _parse_bounds(bounds: Any, dimensions: int) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpufgt._arrays import Array, namespace
 from gpufgt._devices import Device
+from gpufgt.transform import GaussTransform
 from gpufgt.transform.logarithm import LogSum
 from gpufgt.transform.tree import Tree
 
@@ -39,6 +40,7 @@ class Mixture:
         self.heights, self.scales = device.asarray(weights), None
         self.log_unit = -_log_volume(kernel, len(bandwidth)) - float(np.log(bandwidth).sum())
         """The log of the density that a height of one stands for."""
+        self._fields: dict[float, GaussTransform] = {}
         if scales is not None:
             self.scales = device.asarray(scales)
             self.heights, log_factor = scale_weights(self.heights, self.scales, len(bandwidth))
@@ -59,6 +61,31 @@ class Mixture:
         logs += self.log_unit
         return result
 
+    def rough_log(
+        self, targets: Array, eps: float, *, gradient: bool = False, exclude: Array | None = None
+    ) -> Array:
+        """`log` for a Gaussian f that is only within `eps` times its ceiling. Takes one option at most."""
+        if (field := self._fields.get(eps)) is None:
+            options = {"bandwidth": self.bandwidth, "eps": eps, "source_scales": self.scales}
+            field = GaussTransform(self.points, self.heights, device=self.device.name, **options)
+            self._fields = {eps: field}
+        sums = field(targets)
+        if exclude is not None:
+            sums -= self.heights[exclude] * self.device.xp.exp(-0.5 * self._squares(exclude, targets))
+        table = _logs_and_ratios(sums, field.gradient(targets) if gradient else None)
+        table[:, 0] += self.log_unit
+        return table if gradient else table[:, 0]
+
+    @cached_property
+    def log_ceiling(self) -> float:
+        """The log of what f would reach if all the points coincided."""
+        return self.log_unit + math.log(float(self.heights.sum()))
+
+    @cached_property
+    def widest(self) -> np.ndarray:
+        """The largest scaled bandwidth on each axis."""
+        return self.bandwidth * (1.0 if self.scales is None else float(self.scales.max()))
+
     @cached_property
     def _log_sum(self) -> LogSum:
         return LogSum(self.points, self.heights, self.bandwidth, self.device, self.scales)
@@ -78,17 +105,20 @@ class Mixture:
         sums = self._ball_sums(self._tree, targets)
         if exclude is not None:
             sums = self._without(exclude, targets, sums)
-        divisors = xp.where(sums > 0, sums, 1.0)
-        logs = xp.where(sums > 0, xp.log(divisors), -np.inf)
         if not gradient:
-            return logs
-        result = xp.zeros((len(targets), 1 + len(self.bandwidth)))
-        result[:, 0] = logs
-        if self.kernel == "epanechnikov":
-            moments = self._slope_tree.ball_sums(targets, "flat", closed=False, shift=True)[:, 1:]
-            bandwidth = xp.asarray(self.bandwidth)
-            result[:, 1:] = moments / bandwidth * (2 * (sums > 0) / divisors)[:, None] / bandwidth
-        return result
+            return _logs_and_ratios(sums, None)[:, 0]
+        if self.kernel == "tophat":
+            return _logs_and_ratios(sums, xp.zeros(targets.shape))
+        moments = self._slope_tree.ball_sums(targets, "flat", closed=False, shift=True)[:, 1:]
+        return _logs_and_ratios(sums, moments * xp.asarray(2 / self.bandwidth**2))
+
+    def _squares(self, rows: Array, targets: Array) -> Array:
+        """The squared distance from each target to the point in its row, in that point's bandwidths."""
+        points = self.device.xp.take(self.points, rows, axis=0)
+        squares = sum(
+            ((targets[:, k] - points[:, k]) / width) ** 2 for k, width in enumerate(self.bandwidth.tolist())
+        )
+        return squares if self.scales is None else squares / self.scales[rows] ** 2
 
     def _ball_sums(self, tree: Tree, targets: Array) -> Array:
         return tree.ball_sums(targets, "flat" if self.kernel == "tophat" else "epanechnikov", closed=False)
@@ -96,10 +126,7 @@ class Mixture:
     def _without(self, exclude: Array, targets: Array, sums: Array) -> Array:
         """Take the excluded points, which must all differ, out of the sums of a compact kernel."""
         xp = self.device.xp
-        squares = (((targets - self.points[exclude]) / xp.asarray(self.bandwidth)) ** 2).sum(axis=1)
-        if self.scales is not None:
-            squares /= self.scales[exclude] ** 2
-        heights = self.heights[exclude]
+        squares, heights = self._squares(exclude, targets), self.heights[exclude]
         rest = sums - heights * (squares < 1) * (1 if self.kernel == "tophat" else 1 - squares)
         # Subtraction fails where little else is in reach, or where rounding decides whether the point is.
         doubtful = (squares < 1 + 1e-9) & ((rest < 1e-4 * heights) | (squares > 1 - 1e-9))
@@ -164,6 +191,17 @@ def other_weights(weights: Array) -> Array:
     """For weights that sum to one, the sum of all but each, accurate even beside a dominant weight."""
     xp = namespace(weights)
     return xp.where(weights > 0.75, xp.where(weights > 0.75, 0.0, weights).sum(), 1 - weights)
+
+
+def _logs_and_ratios(sums: Array, slopes: Array | None) -> Array:
+    """Rows of log(sum) and slopes / sum. A sum that is not positive gives -inf and zeros."""
+    xp = namespace(sums)
+    positive = (sums > 0)[:, None]
+    divisors = xp.where(positive, sums[:, None], 1.0)
+    logs = xp.where(positive, xp.log(divisors), -np.inf)
+    return (
+        logs if slopes is None else xp.concatenate([logs, xp.where(positive, slopes / divisors, 0.0)], axis=1)
+    )
 
 
 def _log_volume(kernel: str, dimensions: int) -> float:

@@ -74,6 +74,23 @@ def test_a_path_that_stops_on_a_saddle_climbs_on(kernel, gap, start, device):
     assert_allclose(abs(centers), iterate(points, points[1:], 1, kernel, steps=5000), atol=1e-5)
 
 
+def test_many_ends_among_which_some_are_saddles():
+    middles = 100 * RandomState(0).randn(150, 8)
+    points = np.concatenate([middles + 2 * np.eye(8)[3], middles - 2 * np.eye(8)[3]])
+    centers, _ = mean_shift(
+        points, bandwidth=1, kernel="gaussian", seeds=np.vstack([points[:100], middles[100:]])
+    )
+    assert len(centers) == 150
+    assert_allclose(cdist(centers, middles).min(axis=1), 1.9986513, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("gap", [0.9999, 1.00005, 1.0002, 1.0005])
+def test_twin_maxima_that_have_barely_parted(gap):
+    centers, _ = mean_shift([[-gap, 0], [gap, 0]], bandwidth=1, kernel="gaussian")
+    assert abs(centers[0, 0]) == pytest.approx(np.sqrt(6 * max(gap - 1, 0)), abs=1e-3)
+
+
 def test_a_minimum_a_level_top_and_a_ring():
     centers, _ = mean_shift([[-2], [2]], bandwidth=1, kernel="gaussian", seeds=[[0]])
     assert_allclose(abs(centers), [[1.99865]], atol=1e-5)

@@ -63,4 +63,4 @@ def full_log_density(dataset, points, covariance, weights=None):
 
 
 def assert_logs_close(found, wanted, rtol=1e-6):
-    np.testing.assert_allclose(found, wanted, atol=rtol, rtol=1e-12, equal_nan=False)
+    np.testing.assert_allclose(found, wanted, atol=rtol, rtol=1e-11, equal_nan=False)

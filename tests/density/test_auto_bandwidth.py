@@ -25,12 +25,15 @@ def test_it_follows_the_scale_of_each_axis():
     assert_allclose(auto(POINTS * [1e-6, 1e4] + [0, 1.7e12]), auto(POINTS) * [1e-6, 1e4], rtol=0.03)
 
 
-@pytest.mark.parametrize("kind", ["outliers", "repeated rows", "rounded", "zero weights", "constant axis"])
+@pytest.mark.parametrize(
+    "kind", ["outliers", "repeated rows", "rounded", "both", "zero weights", "constant axis"]
+)
 def test_flaws_in_the_data_hardly_move_it(kind):
     points, weights = {
         "outliers": (np.vstack([POINTS, [[1e9, 0], [30, -1e5]]]), None),
         "repeated rows": (np.tile(POINTS, (3, 1)), None),
         "rounded": (POINTS.round(1), None),
+        "both": (np.tile(POINTS.round(2), (2, 1)), None),
         "zero weights": (np.vstack([POINTS, POINTS / 100]), np.repeat([1, 0], 400)),
         "constant axis": (np.column_stack([POINTS, np.full(400, 7)]), None),
     }[kind]
@@ -39,6 +42,7 @@ def test_flaws_in_the_data_hardly_move_it(kind):
 
 def test_ties_on_one_axis():
     assert 0.45 < auto(np.column_stack([POINTS[:, 0].round(), POINTS[:, 1]]))[0] < 1
+    assert 0.045 < auto(POINTS[:, :1].round() / 10 + POINTS[:, 1:] - POINTS[:, 1:])[0] < 0.1
     mostly_zero = np.column_stack([POINTS[:, 0] * (np.arange(400) % 4 == 0), POINTS[:, 1]])
     assert 0.1 < auto(mostly_zero)[0] < 1
 

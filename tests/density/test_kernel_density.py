@@ -63,6 +63,26 @@ def test_bounds_and_periods(kernel, adaptive, device):
     assert not model.gradient(outside).any()
 
 
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_bounds_and_periods_on_the_fast_path(adaptive, device, many):
+    # Half of the period is empty, so dense rows and tail rows both have images that matter.
+    points = RandomState(0).rand(max(many // 20, 1050), 2)
+    probes = np.array([[0, 0], [0.99, 1.99], [0.4, 1.5], [0, 1.4], [0.5, 0.5]])
+    model = KernelDensity(bandwidth=[0.2, 0.04], bounds=[(0, 1), None], period=[None, 2], adaptive=adaptive)
+    model.set_params(device=device).fit(points)
+    options = {
+        "bandwidth": [0.2, 0.04],
+        "axes": AXES[:2],
+        "copies": 1,
+        "scales": model.scales_ if adaptive else 1,
+    }
+    targets = np.concatenate([probes, points])
+    assert_logs_close(model.score_samples(targets)[:5], folded_log_density(points, probes, **options))
+    wanted = folded_log_density(points, points[:5], exclude=range(5), **options)
+    assert_logs_close(model.score_samples_loo()[:5], wanted)
+    assert_allclose(model.gradient(targets)[:5], model.gradient(probes), rtol=1e-6, atol=2.5e-5)
+
+
 @pytest.mark.parametrize("bandwidth", [0.03, 0.7, 50])
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
 @pytest.mark.parametrize("limits", [{"bounds": [(2, 3)]}, {"period": 1}])

@@ -38,7 +38,8 @@ def test_expansions_and_tails_on_the_host_executor(hostcuda):
     probes = 10 + RandomState(2).randn(2, 20) * np.geomspace(0.1, 100, 20)
     kde = gaussian_kde(data, device="cuda")
     found = kde.logpdf(np.hstack([probes, data]))
-    print(sorted(set(hostcuda.launched)), hostcuda.launches, hostcuda.waits, hostcuda.array_operations)
+    kernels = {name.partition("<")[0] for name in hostcuda.launched}
+    assert {"lines_to_taylor", "log_sums"} <= kernels
     assert_logs_close(found[:20], full_log_density(data, probes, kde.covariance))
 
 
