@@ -90,14 +90,14 @@ struct Moments {
 };
 
 // Box i holds the rows order[starts[i] : starts[i + 1]]. `carries` is as large as `table`, for float64 work
-// only.
+// only. `items` counts the boxes, and then the multiples of RUN below the number of points.
 // Checked as: <float, 2, float, float>; <float, 3, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Weight>
 __global__ void __launch_bounds__(MOMENT_THREADS)
 moments(const Point* points, const Weight* weights, int weight_stride, double first_scale,
         const double* scales, int columns, const int* order, const int* __restrict__ starts,
         int box_count, Values<double, 9> lengths, Values<int, 5> sizes, const double* origins,
-        const int2* rows, int blocks, double* table, double* carries) {
+        const int2* rows, int blocks, double* table, double* carries, int items) {
     constexpr int EACH = 32 / sizeof(Real), RUN = EACH * WARP;
     const Weights<Weight> scaled{weights, weight_stride, first_scale, scales};
     const Moments<Real, DIM, Point, Weight> sums{
@@ -105,7 +105,6 @@ moments(const Point* points, const Weight* weights, int weight_stride, double fi
 
     // The first items are the boxes' first runs. Each later one looks at a multiple of RUN among the sorted
     // points, and takes the next run of the box that it finds there, so no list of runs is needed.
-    const int items = box_count + (starts[box_count] + RUN - 1) / RUN;
     for (int item = thread_index() / WARP; item < items; item += thread_count() / WARP) {
         const int position = item < box_count ? 0 : (item - box_count) * RUN;
         const int box = item < box_count ? item : find_run(starts, box_count, position);
@@ -113,9 +112,10 @@ moments(const Point* points, const Weight* weights, int weight_stride, double fi
         const int stop = starts[box + 1];
         if (stop - start <= THIN) continue;
         if (item >= box_count) start += ((position - start) / RUN + 1) * RUN;
-        if (stop - start > 2 * WARP) {
+        const int left = stop - start;
+        if (left > 2 * WARP) {
             sums.template add_run<EACH, WARP>(box, start, stop);
-        } else if (stop > start) {
+        } else if (left > 0) {
             sums.template add_run<2, WARP>(box, start, stop);
         }
     }

@@ -50,10 +50,10 @@ struct Target {
             Real gaps[DIM], exponent;
 #pragma unroll
             for (int axis = 0; axis < DIM; ++axis) {
-                gaps[axis] = sources[axis * PARTS][i] - place[axis * PARTS];
 #pragma unroll
-                for (int row = axis * PARTS + 1; row < (axis + 1) * PARTS; ++row) {
-                    gaps[axis] += sources[row][i] - place[row];
+                for (int part = 0; part < PARTS; ++part) {
+                    const Real gap = sources[axis * PARTS + part][i] - place[axis * PARTS + part];
+                    gaps[axis] = part ? gaps[axis] + gap : gap;
                 }
                 const Real gap = ROUND ? gaps[axis] : gaps[axis] * scales[axis];
                 exponent = axis ? exponent - gap * gap : -gap * gap;

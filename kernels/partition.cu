@@ -67,8 +67,9 @@ struct Tile {
 #pragma unroll
         for (int axis = 0; axis < DIM; ++axis) {
             const double value = points[i64(rows ? rows[i] : i) * DIM + axis];
-            double tile = floor(value * grid[6 + axis]);
-            tile += floor(fma(-fma(tile, grid[9], grid[3 + axis]), grid[axis], value) * grid[6 + axis]);
+            const double step = grid[axis], phase = grid[3 + axis], inverse_side = grid[6 + axis];
+            double tile = floor(value * inverse_side);
+            tile += floor(fma(-fma(tile, grid[9], phase), step, value) * inverse_side);
             index[axis] = i64(fabs(tile) < grid[10] ? tile : copysign(grid[10], value));
         }
     }
@@ -112,7 +113,7 @@ find_tiles(const Point* __restrict__ points, const int* __restrict__ rows, int c
     int leader = __shfl_sync(ALL_LANES, has_point && lane_index() == scout ? occupant() : NONE, scout);
     if (!has_point) return;
     while (!(Tile<DIM>(points, rows, leader, grid) == tile)) {
-        slot = (slot + 1) % slot_count;
+        if (++slot == slot_count) slot = 0;
         leader = occupant();
     }
     leaders[i] = leader;

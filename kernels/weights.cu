@@ -50,7 +50,7 @@ __device__ inline void survey_array(const Value* __restrict__ values, i64 count,
 template <typename First, typename Second, typename Third>
 __global__ void __launch_bounds__(SURVEY_THREADS)
 survey(const First* first, const Second* second, const Third* third, Values<i64, 12> shapes, u64* found) {
-    if (blockIdx.y == 0) survey_array(first, shapes[0], shapes[1], shapes[2], found + shapes[3]);
+    if (blockIdx.y == 0) survey_array(first, shapes[0], shapes[1], shapes[2], found);
     if (blockIdx.y == 1) survey_array(second, shapes[4], shapes[5], shapes[6], found + shapes[7]);
     if (blockIdx.y == 2) survey_array(third, shapes[8], shapes[9], shapes[10], found + shapes[11]);
 }

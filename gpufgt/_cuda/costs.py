@@ -23,7 +23,7 @@ COSTS = Costs(
     sweep=(3e-4, 5e-4),
     single=(1e-3, 2e-3),
     patch=(0.01, 0.015),
-    window_terms=1 << 23,
+    window_terms=1 << 24,
     # The points of a chunk are fetched in sorted order, so they should still be in the second-level cache.
     window_points=(1 << 21, 1 << 24),
     piece_points=1 << 31,

@@ -70,7 +70,7 @@ def add_moments(
         min(blocks_for(32 * warps, _MOMENT_THREADS), 32 * multiprocessor_count()),
         _MOMENT_THREADS,
         *(points, *weights, *by_box, *boxes, translate.tables_of(series).rows, len(series.blocks)),
-        *(table[0], table[1] if len(table) > 1 else None),
+        *(table[0], table[1] if len(table) > 1 else None, warps),
     )
 
 

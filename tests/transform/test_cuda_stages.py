@@ -192,7 +192,10 @@ def test_through_the_lattice(cuda, loops, monkeypatch, dims, eps, source_way, ta
     window = Window((-1, 2, 5)[:dims] + (0,) * (3 - dims), [(2, 1, 1), (2, 2, 1), (1, 1, 2)][dims - 1])
     centre = (np.add(window.low, np.multiply(window.shape, 0.5)) * lattice.steps)[:dims]
     count = 600 if (dims, source_way) == (1, "single") else 40
-    sources, targets = (at_steps(grid, centre + rng.uniform(-3, 3, (size, dims))) for size in (count, 30))
+    sources = at_steps(grid, centre + rng.uniform(-3, 3, (count, dims)))
+    # Some targets lie along each axis, out to where a box's last lattice points count.
+    far = np.linspace(-11.9, 11.9, 10)[:, None, None] * np.eye(dims)
+    targets = at_steps(grid, centre + np.r_[rng.uniform(-3, 3, (15, dims)), far.reshape(-1, dims)])
     weights = np.c_[rng.random(count), 1e5 * rng.standard_normal(count)]
     ours = Sources(cuda.asarray(sources), cuda.asarray(weights), BANDWIDTH[:dims], choose_device("cuda"))
     theirs, output = cuda.asarray(targets), ours.output(len(targets), np.dtype(float), gradient=True)
