@@ -87,6 +87,8 @@ def run_jobs(job: Callable[..., Any], count: int, scratch: Callable[[], Any] | N
     # Only threads that have started are awaited, so nested and concurrent calls cannot deadlock.
     for lock in busy:
         lock.acquire()
+    # A pool thread may hold `work` for longer. If it freed a PyTorch tensor during exit, Python would abort.
+    job = scratch = None  # type: ignore[assignment]
     if errors:
         raise errors.pop(0)
     return results

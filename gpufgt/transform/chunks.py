@@ -13,6 +13,7 @@ import numpy as np
 
 from gpufgt._arrays import as_array, to_host
 from gpufgt._checks import as_floats, check_bandwidth, check_eps, check_points, check_weights, require_finite
+from gpufgt._cpu.threads import run_chunks
 from gpufgt._devices import CPU, Device, choose_device
 from gpufgt._plan.lattice import AXES, Lattice, cut_off, lattice_for
 from gpufgt.transform.explanation import check_method
@@ -27,6 +28,8 @@ _LATTICE_FACTOR = 0.317
 _SKIPPED_SHARE = 0.04
 """Of eps, for the chunks that are out of reach."""
 _MOST_ROWS = 1 << 24
+_FOLD = 256
+_RESIDENT_BYTES = 1 << 22
 _CACHED_BYTES = 1 << 25
 """Chunks gain no speed from being larger than this."""
 
@@ -194,7 +197,7 @@ def put_rows(array: np.ndarray, rows: slice, values: np.ndarray) -> None:
 
 def _copy_rows(origin: np.ndarray, destination: np.ndarray, mapping: mmap.mmap, stride: int) -> None:
     # Rows that lie far apart bring in the pages between them, so the step follows the stride.
-    step = rows_at_once(abs(stride))
+    step = max(1, _RESIDENT_BYTES // max(abs(stride), 1))
     for start in range(0, len(origin), step):
         destination[start : start + step] = origin[start : start + step]
         mapping.madvise(mmap.MADV_DONTNEED)
@@ -220,9 +223,24 @@ def check_chunk(job: Job, side: str, first_row: int, points: Any, scales: Any) -
 
 def checked_extremes(array: np.ndarray, name: str) -> np.ndarray:
     """(2, k): the least and greatest of each column of a C-contiguous (n, k), which must all be finite."""
+    count, columns = array.shape
     if not array.size:
-        return np.repeat([[np.inf], [-np.inf]], array.shape[1], axis=1)
-    extremes = CPU.loops("weights").extremes(array)
+        return np.repeat([[np.inf], [-np.inf]], columns, axis=1)
+
+    def scan(start: int, stop: int) -> np.ndarray:
+        # NumPy reduces long rows in vectors, so many short rows are folded into each.
+        end = stop - (stop - start) % _FOLD
+        folded, rest = array[start:end].reshape(-1, _FOLD * columns), array[end:stop]
+        if len(folded):
+            rest = np.vstack(
+                [rest, *(reduce(folded, axis=0).reshape(-1, columns) for reduce in (np.min, np.max))]
+            )
+        return rest
+
+    by_column = np.concatenate(run_chunks(scan, count, _FOLD * max(1, 1024 // columns))).T.astype(
+        np.float64, "C"
+    )
+    extremes = np.array([by_column.min(axis=1), by_column.max(axis=1)])
     if not np.isfinite(extremes).all():
         require_finite(array, name)
     return extremes

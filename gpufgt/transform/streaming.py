@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import like, to_host
-from gpufgt._devices import choose_device
+from gpufgt._devices import CPU, choose_device
 from gpufgt.transform.chunks import (
+    LEAST_MEMORY,
     Chunk,
     Job,
     check_chunk,
@@ -50,10 +51,8 @@ def transform(
     seconds = cpu_seconds(job.source_count, job.target_count, job.dims, job.method)
     chosen = choose_device(device, *given, cpu_seconds=seconds)
     with chosen.scope(*given):
-        memory = (
-            job.memory if chosen.name == "cpu" else min(job.memory, chosen.loops("scope").free_bytes() // 2)
-        )
-        job = replace(job, device=chosen, memory=memory)
+        room = job.memory if chosen == CPU else max(chosen.loops("scope").free_bytes() // 2, LEAST_MEMORY)
+        job = replace(job, device=chosen, memory=min(job.memory, room))
         whole, step = _summary_of_all(job, inputs), job.most_targets
         if whole is None:
             evaluate = _ChunkPairs(job, inputs).evaluate
