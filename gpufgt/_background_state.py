@@ -13,6 +13,7 @@ ODDS = 7.0  # evidence is 0 from these odds of background on, and CERTAIN from t
 LEAST_SUPPORT = 4  # frames that even the first frame's samples are credited with
 NEVER = 1e6  # a doubt so large that only patience ends it
 BANDWIDTH_UNIT = 0.25  # 8-bit levels
+CLIPPED = 250.0  # from this level on, the scene may have been any brighter
 DARK = 4.0  # levels added to each channel before taking a ratio, so that black has a chromaticity
 
 

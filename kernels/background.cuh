@@ -6,7 +6,7 @@ constexpr int SLOTS = 16;
 constexpr int PROBE_ROWS = 16, PROBE_COLUMNS = 32;
 constexpr int CERTAIN = 255;
 constexpr u8 FOREGROUND = 1, CALM = 2;
-constexpr float ODDS = 7, LEAST_SUPPORT = 4, NEVER = 1e6f, BANDWIDTH_UNIT = 0.25f, DARK = 4;
+constexpr float ODDS = 7, LEAST_SUPPORT = 4, NEVER = 1e6f, BANDWIDTH_UNIT = 0.25f, CLIPPED = 250, DARK = 4;
 
 // The places of the thresholds in `rules`.
 enum Rule {

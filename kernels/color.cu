@@ -143,7 +143,9 @@ color_log_likelihoods(const Pixel* __restrict__ pixels, i64 pixel_count, const d
             for (int k = 0; k < EACH; ++k) add_group(group, x[k], y[k], z[k], peak[k], subtotal[k]);
         }
 #pragma unroll
-        for (int k = 0; k < EACH; ++k) total[k] = total[k] * fast_exp2(earlier_peak[k] - peak[k]) + subtotal[k];
+        for (int k = 0; k < EACH; ++k) {
+            total[k] = total[k] * fast_exp2(earlier_peak[k] - peak[k]) + subtotal[k];
+        }
     }
 
 #pragma unroll

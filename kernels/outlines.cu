@@ -4,41 +4,50 @@
 
 constexpr int EMPTY = -1;
 
+__device__ inline int length(const int (&step)[3]) { return abs(step[0]) + abs(step[1]) + abs(step[2]); }
+
 // Sums a cell's contrast from still foreground to the background around it: if learned, and as it is.
 // A cell that holds such foreground becomes a region of its own.
 __global__ void trace_outlines(const u8* __restrict__ frame, const u8* __restrict__ samples,
                                const float* __restrict__ light, const u16* __restrict__ still,
-                               const u8* __restrict__ verdicts, i32* parents, u64* strengths, float ghost_frames,
-                               i32 newest, i32 cell, i32 height, i32 width, i32 stride) {
+                               const u8* __restrict__ verdicts, i32* parents, u64* strengths,
+                               float ghost_frames, i32 newest, i32 cell, i32 height, i32 width, i32 stride) {
     const int columns = (width + cell - 1) / cell, index = int(thread_index());
     const int top = index / columns * cell, left = index % columns * cell;
     if (top >= height) return;
     int if_learned = 0, as_it_is = 0;
     bool occupied = false;
-    for (int y = top; y < min(top + cell, height); ++y) {
-        for (int x = left; x < min(left + cell, width); ++x) {
-            if (verdicts[y * stride + x] != FOREGROUND || still[y * stride + x] < ghost_frames) continue;
-            occupied = true;
-#pragma unroll
-            for (int direction = 0; direction < 4; ++direction) {
-                const int step = direction % 2 ? cell : -cell;
-                const int v = direction < 2 ? y + step : y, u = direction < 2 ? x : x + step;
+#pragma unroll 1
+    for (int side = 0; side < 4; ++side) {
+        const int step = side % 2 ? cell : -cell, down = side < 2 ? step : 0, right = side < 2 ? 0 : step;
+        // Steps of colour are summed with their signs along each side, so that fine texture cancels.
+        int learned_steps[3] = {}, kept_steps[3] = {};
+        for (int y = top; y < min(top + cell, height); ++y) {
+            for (int x = left; x < min(left + cell, width); ++x) {
+                if (verdicts[y * stride + x] != FOREGROUND || still[y * stride + x] < ghost_frames) continue;
+                occupied = true;
+                const int v = y + down, u = x + right;
                 if (v < 0 || v >= height || u < 0 || u >= width) continue;
                 const bool hidden = verdicts[v * stride + u] == FOREGROUND;
                 if (hidden && still[v * stride + u] >= ghost_frames) continue;
-                int learned = 0, kept = 0, seen = 0;
-                for (int channel = 0; channel < 3; ++channel) {
-                    const float gain = light[6 * newest + channel];
-                    const int here = frame[3 * (y * width + x) + channel], there = frame[3 * (v * width + u) + channel];
-                    const int behind = hidden ? relit(samples[sample_index(v, newest, channel, u, stride)], gain) : there;
-                    learned += abs(here - behind);
-                    kept += abs(relit(samples[sample_index(y, newest, channel, x, stride)], gain) - behind);
-                    seen += abs(here - there);
+                int learned[3], kept[3], seen[3];
+#pragma unroll
+                for (int c = 0; c < 3; ++c) {
+                    const float gain = light[6 * newest + c];
+                    const int here = frame[3 * (y * width + x) + c], there = frame[3 * (v * width + u) + c];
+                    const int behind =
+                        hidden ? relit(samples[sample_index(v, newest, c, u, stride)], gain) : there;
+                    learned[c] = here - behind, seen[c] = here - there;
+                    kept[c] = relit(samples[sample_index(y, newest, c, x, stride)], gain) - behind;
                 }
                 // Moving foreground of the same colour continues the region. Anything else just passes by.
-                if (!hidden || 2 * seen < max(learned, kept)) if_learned += learned, as_it_is += kept;
+                if (hidden && 2 * length(seen) >= max(length(learned), length(kept))) continue;
+#pragma unroll
+                for (int c = 0; c < 3; ++c) learned_steps[c] += learned[c], kept_steps[c] += kept[c];
             }
         }
+        if (!occupied) break;
+        if_learned += length(learned_steps), as_it_is += length(kept_steps);
     }
     parents[index] = occupied ? index : EMPTY;
     strengths[2 * index] = if_learned;

@@ -9,6 +9,7 @@ from gpufgt._background_state import (
     BANDWIDTH_UNIT,
     CALM,
     CERTAIN,
+    CLIPPED,
     DARK,
     FOREGROUND,
     LEAST_SUPPORT,
@@ -19,7 +20,7 @@ from gpufgt._background_state import (
 )
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
-from gpufgt._cpu.light import probe_light
+from gpufgt._cpu.light import noise_since, probe_light
 from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, square_root, store_levels
 from gpufgt._cpu.threads import run_chunks
 
@@ -72,16 +73,20 @@ def _split_channels(row: np.ndarray, planes: np.ndarray) -> None:
 
 
 @inline
-def _lit(samples: np.ndarray, at: int, light: np.ndarray, slot: int, channel: int) -> Any:
+def _lit(samples: np.ndarray, at: int, light: np.ndarray, slot: int, channel: int, seen: Any) -> Any:
     """One channel of a slot, in the present light. `at` is the pixels' position in slot 0, channel 0."""
     level = load_levels(samples, at + (3 * slot + channel) * samples.shape[3])
-    return simd.minimum(simd.fma(level, simd.item(light, 6 * slot + channel), DARK), 255 + DARK)
+    lit = simd.minimum(simd.fma(level, simd.item(light, 6 * slot + channel), DARK), 255 + DARK)
+    if seen is None:
+        return lit
+    return simd.where_less(level, CLIPPED, lit, simd.maximum(lit, seen[channel]))
 
 
 @inline
-def _sample(samples: np.ndarray, at: int, light: np.ndarray, slot: int) -> Any:
-    red, green = _lit(samples, at, light, slot, 0), _lit(samples, at, light, slot, 1)
-    blue = _lit(samples, at, light, slot, 2)
+def _sample(samples: np.ndarray, at: int, light: np.ndarray, slot: int, seen: Any) -> Any:
+    """Three channels and their sum. Given the colour `seen` now, a clipped level matches any brighter."""
+    red, green = _lit(samples, at, light, slot, 0, seen), _lit(samples, at, light, slot, 1, seen)
+    blue = _lit(samples, at, light, slot, 2, seen)
     return red, green, blue, red + green + blue
 
 
@@ -101,9 +106,9 @@ def _refresh_bandwidths(
     squares = np.empty((count, 2, LANES), np.float32)
     for x in range(0, stride, LANES):
         at = y * SLOTS * 3 * stride + x
-        later = _sample(samples, at, light, newest)
+        later = _sample(samples, at, light, newest, None)
         for age in range(count):
-            earlier = _sample(samples, at, light, (newest - age - 1) & (SLOTS - 1))
+            earlier = _sample(samples, at, light, (newest - age - 1) & (SLOTS - 1), None)
             simd.store(squares, 2 * age * LANES, (later[3] - earlier[3]) * (later[3] - earlier[3]))
             simd.store(squares, (2 * age + 1) * LANES, _compare(later, earlier)[1])
             later = earlier
@@ -147,7 +152,7 @@ def _weigh_evidence(
     stride = samples.shape[3]
     planes, leeway = np.zeros((3, stride), np.uint8), np.empty(stride, np.float32)
     doubtful = np.empty(stride // LANES, np.int64)
-    noise = (light[newest, 1, 0] + light[newest, 1, 1] + light[newest, 1, 2]) / (3 * 0.954)
+    noise = noise_since(light, newest)
     least, share = max(rules.least_bandwidth, noise), rules.lightness_share
     enough, zero = ODDS * rules.even_odds, simd.splat(light, 0)
     for y in range(top, end):
@@ -158,7 +163,7 @@ def _weigh_evidence(
         # Most pixels are close to their newest sample. This pass has no branch to mispredict.
         count, row = 0, y * SLOTS * 3 * stride
         for x in range(0, frame.shape[1], LANES):
-            colour, sample = _colour(planes, x), _sample(samples, row + x, light, newest)
+            colour, sample = _colour(planes, x), _sample(samples, row + x, light, newest, None)
             along, across = _variances(bandwidths, y, x, colour, least, share)
             change, chroma = colour[3] - sample[3], _compare(colour, sample)[1]
             spare = (rules.close * along - change * change) * across - chroma * along
@@ -181,7 +186,7 @@ def _weigh_evidence(
                 for slot in ((newest - age) & (SLOTS - 1), (newest - age - 1) & (SLOTS - 1)):
                     for channel in range(3):  # the row below is likely to need the same samples
                         simd.prefetch(samples, row + x + (3 * (SLOTS + slot) + channel) * stride)
-                    sample = _sample(samples, row + x, light, slot)
+                    sample = _sample(samples, row + x, light, slot, colour)
                     ratio, chroma = _compare(colour, sample)
                     change = colour[3] - sample[3]
                     density += simd.rough_exp2(change * change * per_lightness + chroma * per_chroma)
@@ -264,6 +269,8 @@ def _learn(
     width, stride = frame.shape[1], samples.shape[3]
     planes, allowed = np.zeros((3, stride), np.uint8), np.ones(stride, np.uint8)
     doubt = np.zeros(stride + LANES, np.float32)  # a cell is at most one vector wide
+    # After a cut only the newest samples fit, and what spoke for the others no longer counts.
+    cut = noise_since(light, slot - 2) > 3 * noise_since(light, slot - 1) + rules.least_bandwidth
     for y in range(top, end):
         if y == top or y % cell == 0:
             for column in range(doubts.shape[1]):
@@ -274,7 +281,7 @@ def _learn(
         _split_channels(frame[y], planes)
         for x in range(0, width, LANES):
             pixel = y * stride + x
-            frames, trust = load_levels(still, pixel), load_levels(support, pixel)
+            frames, trust = load_levels(still, pixel), load_levels(support, pixel) * (0 if cut else 1)
             wait = simd.maximum(simd.load(doubt, x) * (trust + LEAST_SUPPORT), rules.ghost_frames)
             settled = simd.where_less(frames, simd.minimum(wait, rules.patience), 0, load_levels(allowed, x))
             store_levels(support, pixel, trust * (1 - settled))

@@ -43,6 +43,13 @@ def probe_light(frame: np.ndarray, samples: np.ndarray, verdicts: np.ndarray, li
 
 
 @inline
+def noise_since(light: np.ndarray, slot: int) -> float:
+    """The deviation of one channel's noise, from the median differences between a slot and the frame."""
+    slot &= SLOTS - 1
+    return (light[slot, 1, 0] + light[slot, 1, 1] + light[slot, 1, 2]) / (3 * 0.954)
+
+
+@inline
 def _median(keys: np.ndarray, count: int) -> int:
     """The middle of the `count` smallest keys, found one bit at a time."""
     median = 0

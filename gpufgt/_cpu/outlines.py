@@ -4,8 +4,6 @@ Learning something that has arrived would draw an outline into the background. L
 something that has left would erase one.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpufgt._background_state import FOREGROUND, NEVER, History, Rules
@@ -45,45 +43,78 @@ def _trace(
     top: int,
     end: int,
 ) -> None:
-    """Sum a cell's contrast from still foreground to the background around it: if learned, and as it is."""
-    samples, still, verdicts = history.samples, history.still, history.verdicts
+    """Find the cells that hold still foreground, and measure their share of its outline."""
+    height, words = len(frame), history.verdicts.view(np.uint64)
+    steps = np.empty((2, 3), np.int64)
+    for row in range(top, end):
+        for y in range(row * cell, min((row + 1) * cell, height)):
+            for word in range(words.shape[1]):
+                if words[y, word] & np.uint64(FOREGROUND * 0x0101010101010101):
+                    for x in range(8 * word, 8 * word + 8):
+                        if history.verdicts[y, x] == FOREGROUND and history.still[y, x] >= rules.ghost_frames:
+                            occupied[row, np.uint32(x) // np.uint32(cell)] = True
+        for column in range(occupied.shape[1]):
+            if occupied[row, column]:
+                strength = strengths[row * occupied.shape[1] + column]
+                _trace_cell(frame, history, rules, newest, cell, row * cell, column * cell, steps, strength)
+
+
+@inline
+def _trace_cell(
+    frame: np.ndarray,
+    history: History,
+    rules: Rules,
+    newest: int,
+    cell: int,
+    top: int,
+    left: int,
+    steps: np.ndarray,
+    strength: np.ndarray,
+) -> None:
+    """The contrast from a cell's still foreground to the background around it: if learned, and as it is.
+
+    Steps of colour are summed with their signs along each side, so that fine texture cancels.
+    """
+    samples, still, verdicts, light = history.samples, history.still, history.verdicts, history.light
     height, width, _ = frame.shape
-    words, gains = verdicts.view(np.uint64), history.light[newest, 0]
-    for y in range(top * cell, min(end * cell, height)):
-        for word in range(words.shape[1]):
-            if not words[y, word] & np.uint64(FOREGROUND * 0x0101010101010101):
-                continue
-            for x in range(8 * word, 8 * word + 8):
-                if not verdicts[y, x] & FOREGROUND or still[y, x] < rules.ghost_frames:
+    strength[0] = strength[1] = 0
+    for down, right in ((-cell, 0), (cell, 0), (0, -cell), (0, cell)):
+        steps.fill(0)
+        for y in range(max(top, -down), min(top + cell, height, height - down)):
+            for x in range(max(left, -right), min(left + cell, width, width - right)):
+                v, u = y + down, x + right
+                hidden = verdicts[v, u] == FOREGROUND
+                if verdicts[y, x] != FOREGROUND or still[y, x] < rules.ghost_frames:
                     continue
-                row, column = np.uint32(y) // np.uint32(cell), np.uint32(x) // np.uint32(cell)
-                index = row * occupied.shape[1] + column
-                if not occupied[row, column]:
-                    occupied[row, column] = True
-                    strengths[index, 0] = strengths[index, 1] = 0
-                for v, u in ((y - cell, x), (y + cell, x), (y, x - cell), (y, x + cell)):
-                    if not (0 <= v < height and 0 <= u < width):
-                        continue
-                    hidden = verdicts[v, u] & FOREGROUND
-                    if hidden and still[v, u] >= rules.ghost_frames:
-                        continue
-                    learned = kept = seen = 0
-                    for channel in range(3):
-                        here: Any = np.int64(frame[y, x, channel])  # Numba's `int` would keep it unsigned
-                        there: Any = np.int64(frame[v, u, channel])
-                        behind = _lit(samples[v, newest, channel, u], gains[channel]) if hidden else there
-                        learned += abs(here - behind)
-                        kept += abs(_lit(samples[y, newest, channel, x], gains[channel]) - behind)
-                        seen += abs(here - there)
-                    # Moving foreground of the same colour continues the region. Anything else just passes by.
-                    if not hidden or 2 * seen < max(learned, kept):
-                        strengths[index, 0] += learned
-                        strengths[index, 1] += kept
+                if hidden and still[v, u] >= rules.ghost_frames:
+                    continue
+                # Moving foreground of the same colour continues the region. Anything else just passes by.
+                seen = learned = kept = 0
+                for channel in range(3 if hidden else 0):
+                    here, gain = _lit(frame[y, x, channel], 1), light[newest, 0, channel]
+                    behind = _lit(samples[v, newest, channel, u], gain)
+                    seen += abs(here - _lit(frame[v, u, channel], 1))
+                    learned += abs(here - behind)
+                    kept += abs(_lit(samples[y, newest, channel, x], gain) - behind)
+                if hidden and 2 * seen >= max(learned, kept):
+                    continue
+                for channel in range(3):
+                    gain = light[newest, 0, channel]
+                    behind = (
+                        _lit(samples[v, newest, channel, u], gain)
+                        if hidden
+                        else _lit(frame[v, u, channel], 1)
+                    )
+                    steps[0, channel] += _lit(frame[y, x, channel], 1) - behind
+                    steps[1, channel] += _lit(samples[y, newest, channel, x], gain) - behind
+        for channel in range(3):
+            strength[0] += abs(steps[0, channel])
+            strength[1] += abs(steps[1, channel])
 
 
 @inline
 def _lit(level: int, gain: float) -> int:
-    return min(int(gain * np.float32(level) + np.float32(0.5)), 255)
+    return min(int(np.float32(gain) * np.float32(level) + np.float32(0.5)), 255)
 
 
 @jit

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
 from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.simd import intrinsic
 from gpufgt._cpu.threads import get_num_threads, run_chunks
 
 _PIXELS_A_JOB = 1 << 16

@@ -4,9 +4,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from gpufgt._cpu.simd import Emitter, Vector, operation
+from gpufgt._cpu.simd import Emitter, Vector, intrinsic, operation
 
 _FLOATS = Vector(types.float32)
 LANES = _FLOATS.count

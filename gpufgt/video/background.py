@@ -89,14 +89,15 @@ class BackgroundModel:
     def _step(self, pixels: Array, protect: Array | None, history: History, device: Device) -> Array:
         loops, rules, newest = device.loops("background"), self._rules, self._newest
         radius = _vote_radius(*self._size)
+        cell = max(radius + 1, 4)  # reaches past the blur of the vote, and averages enough texture
         loops.measure_light(pixels, history)
         loops.weigh_evidence(pixels, history, rules, newest, self._frames % SLOTS)
         mask = loops.vote(history, rules, self._size[1], radius)
         # The ring starts as copies of the first frame, so it is filled at full speed once.
         if self._frames < SLOTS or self._frames % self._interval == 0:
-            doubts = device.loops("outlines").measure_outlines(pixels, history, rules, newest, radius + 1)
+            doubts = device.loops("outlines").measure_outlines(pixels, history, rules, newest, cell)
             protect = None if protect is None else device.asarray(protect, bool)
-            loops.learn(pixels, history, rules, (newest + 1) % SLOTS, doubts, radius + 1, protect)
+            loops.learn(pixels, history, rules, (newest + 1) % SLOTS, doubts, cell, protect)
             self._newest = (newest + 1) % SLOTS
         self._frames += 1
         return mask

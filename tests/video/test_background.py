@@ -64,6 +64,13 @@ def test_someone_who_stops_stays_while_the_light_changes():
     assert not room.watch(model, 1, NOBODY, 0.6).any()
 
 
+def test_someone_who_stops_before_a_busy_wall_stays():
+    room, model = Room(), BackgroundModel()
+    room.wall = room.rng.integers(0, 256, room.wall.shape)
+    room.watch(model, 30)
+    assert_finds(room.watch(model, 300, person_at(30)), person_at(30))
+
+
 def test_what_stays_for_good_is_learned_unless_protected(device):
     room, model = Room(), BackgroundModel(patience=8, interval=2, device=device)
     room.watch(model, 2)
@@ -77,6 +84,13 @@ def test_a_sudden_change_of_light_is_no_foreground(device, light):
     room, model = Room(), BackgroundModel(device=device)
     room.watch(model, 5)
     assert_finds(room.watch(model, 1, person_at(30), np.array(light)), person_at(30))
+
+
+def test_a_blown_out_window_is_no_foreground_once_the_exposure_falls(device):
+    room, model = Room(), BackgroundModel(device=device)
+    room.wall[person_at(10)] = 450, 380, 300
+    room.watch(model, 3)
+    assert not room.watch(model, 1, NOBODY, 0.5).any()
 
 
 def test_a_black_start_and_a_cut_are_survived():
@@ -112,12 +126,15 @@ def test_sensitivity_finds_fainter_changes():
 
 
 def busy_frames(count):
-    """Uneven noise, a drifting light, a ghost, a shadow, a blinking sign and someone who stops."""
+    """Uneven noise, a drifting light, a ghost, a shadow, a blinking sign, someone who stops, and a cut."""
     room = Room(np.linspace(0, 9, WIDTH)[:, None])
+    room.wall[-6:] += 115  # about to clip
     for index in range(count):
         light = np.where(person_at(20), 0.7 if index > 8 else 1, 1)[..., None] * (1 + index / 150)
         person = person_at(min(3 * index, 50))
         person[:8, :8] = index % 3 == 1
+        if index == 36:
+            room.wall = room.wall[::-1, ::-1, ::-1]
         yield room.frame(person, light)
 
 
@@ -140,7 +157,8 @@ def test_evidence_is_the_kernel_density_of_the_samples(device):
     np.testing.assert_allclose(bandwidths[:, 33 % 16 :: 16], medians[:, 33 % 16 :: 16], atol=0.126)
 
     along, across = np.maximum(bandwidths, max(3, light[order[0], 1].mean() / 0.954))
-    lightness, chroma = differences(frame + 4.0, lit)
+    clipped = samples[..., :WIDTH].transpose(1, 0, 3, 2)[order] >= 250
+    lightness, chroma = differences(frame + 4.0, np.where(clipped, np.maximum(lit, frame + 4.0), lit))
     squares = (lightness / np.maximum(along, 0.03 * (frame.mean(axis=-1) + 4))) ** 2 + (chroma / across) ** 2
     foreground = rules.even_odds / (rules.even_odds + np.exp(-squares / 2).sum(axis=0))
     expected = np.where(squares[0] <= rules.close, 0, np.clip((foreground - 1 / 8) / (6 / 8), 0, 1) * 255)
@@ -150,12 +168,14 @@ def test_evidence_is_the_kernel_density_of_the_samples(device):
 
 def test_the_gpu_keeps_the_same_state_as_the_cpu(cuda):
     models = BackgroundModel(device="cpu"), BackgroundModel(device="cuda")
-    for frame in busy_frames(45):
+    for frame in busy_frames(50):
         masks = [model.apply(frame) for model in models]
         assert np.count_nonzero(masks[0] != masks[1]) <= 3
     for name in ("samples", "bandwidths", "light", "evidence", "still", "flicker", "support", "verdicts"):
         on_cpu, on_gpu = (to_host(getattr(model._history, name))[..., :WIDTH] for model in models)
         assert np.mean(np.abs(on_cpu.astype(float) - on_gpu) > 1e-2) <= 0.003, name
+    on_cpu, on_gpu = (to_host(model._history.anchors)[models[0]._history.still > 0] for model in models)
+    assert np.mean(on_cpu == on_gpu) > 0.98
 
 
 def test_regions_of_any_shape_are_judged_as_a_whole(device, to_device):
@@ -173,12 +193,13 @@ def test_regions_of_any_shape_are_judged_as_a_whole(device, to_device):
 
     labels, count = ndimage.label(np.pad(region, (0, 1)).reshape(31, cell, 42, cell).any(axis=(1, 3)))
     strengths = np.ones((count + 1, 2))
-    for y, x in np.argwhere(region):
-        for v, u in ((y - cell, x), (y + cell, x), (y, x - cell), (y, x + cell)):
+    for down, right in ((-cell, 0), (cell, 0), (0, -cell), (0, cell)):
+        steps = np.zeros((31, 42, 2, 3))
+        for y, x in np.argwhere(region):
+            v, u = y + down, x + right
             if 0 <= v < 61 and 0 <= u < 83 and not region[v, u]:
-                strengths[labels[y // cell, x // cell]] += np.abs(
-                    [new[y, x], old[y, x]] - new[v, u].astype(int)
-                ).sum(1)
+                steps[y // cell, x // cell] += [new[y, x], old[y, x]] - new[v, u].astype(int)
+        np.add.at(strengths, labels, np.abs(steps).sum(axis=3))
     expected = np.where(labels > 0, (strengths[labels, 0] / strengths[labels, 1]) ** 4, 1e6)
     assert count > 10
     np.testing.assert_allclose(doubts, expected, rtol=1e-5)
@@ -203,7 +224,7 @@ def test_the_density_kernel_is_light_on_registers_and_instructions():
 
     built = compiled("background", "weigh_evidence")
     loop = built.inner_loop("MUFU.EX2")
-    assert loop.total() / loop["MUFU.EX2"] <= 65
+    assert loop.total() / loop["MUFU.EX2"] <= 72
     assert built.registers <= 64
     assert built.stack_bytes == 0
 
