@@ -135,7 +135,8 @@ __global__ void weigh_evidence(const u8* __restrict__ frame, const u8* __restric
 #pragma unroll
         for (int i = 0; i < 4; ++i) {  // twelve loads in flight at once
             const Difference d = compare(colour, ring.at(age + i, seen));
-            density += fast_exp2(float(-0.5 * LOG2_E) * (d.lightness * per_lightness + d.chroma * per_chroma));
+            const float square = d.lightness * per_lightness + d.chroma * per_chroma;
+            density += fast_exp2(float(-0.5 * LOG2_E) * square);
             const float depth = fmaxf(1 - d.ratio, 2 * d.ratio - 2) * per_depth;
             unlit = fminf(unlit, fmaxf(d.chroma * per_shadow_chroma, depth * depth));
         }
@@ -175,8 +176,8 @@ vote(const u8* __restrict__ evidence, u8* flicker, u8* support, u8* verdicts, bo
         columns[i / SPAN][i % SPAN] = u16(sum);
     }
     __syncthreads();
-    const int own =
-        int(rules[OWN_VOTE] * (side * side)), calm = int(rules[CALM_VOTE] * (CERTAIN * side * side));
+    const int own = int(rules[OWN_VOTE] * (side * side));
+    const int calm = int(rules[CALM_VOTE] * (CERTAIN * side * side));
     const int column = lane_index(), x = left + column;
     for (int row = warp_index(); row < TILE && top + row < height && x < width; row += VOTE_THREADS / WARP) {
         int sum = 0;
