@@ -17,6 +17,7 @@ from gpufgt._plan.lattice import working_dtype
 from gpufgt._plan.layout import Buckets, Cells, Output, Weights
 
 _GROUP = 128
+_AHEAD = 48
 _BLOCK = 512
 _PITCH = _BLOCK + 24
 _FAR = 1e15
@@ -148,73 +149,67 @@ def _add(sums: np.ndarray, at: int, more: simd.Vector) -> None:
 
 
 @inline
-def _sum_block(
+def _sum_four(
     buffer: np.ndarray,
     filled: int,
-    group: int,
+    first: int,
     dims: int,
     columns: int,
     variants: int,
     precise: bool,
     sums: np.ndarray,
 ) -> None:
-    """Add `filled` buffered sources to the sums of a group, four targets by one vector of sources at a time.
+    """Add `filled` buffered sources to the sums of four of the group, from `first` on.
 
     `buffer` holds rows of source coordinates, of weights and of four targets' kernels, and then the targets.
     """
     width, zeros = simd.lanes(buffer), fours.zeros(buffer)
-    for row in range(dims + columns):
-        simd.short_loop()
-        store(buffer, row * _PITCH + filled, zeros[0])
     weights, kernels = dims * _PITCH, (dims + columns) * _PITCH
-    for first in range(0, group, 4):
-        targets = kernels + 4 * _PITCH + first
-        # The exponents first and the exponentials after: short chains of dependent steps overlap better.
-        for axis in range(0, dims, 2):
-            other = axis + (axis + 1 < dims)
-            xs = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
-            ys = fours.items(buffer, targets + other * (_GROUP + 4), 1)
-            i = 0
-            while i < filled:
-                simd.short_loop()
-                exponents = fours.load(buffer, kernels + i, _PITCH) if axis else zeros
-                exponents = fours.less_squares(exponents, xs, load(buffer, axis * _PITCH + i))
-                if other != axis:
-                    exponents = fours.less_squares(exponents, ys, load(buffer, other * _PITCH + i))
-                fours.store(buffer, kernels + i, _PITCH, exponents)
-                i += width
+    targets = kernels + 4 * _PITCH + first
+    # The exponents first and the exponentials after: short chains of dependent steps overlap better.
+    for axis in range(0, dims, 2):
+        other = axis + (axis + 1 < dims)
+        xs = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
+        ys = fours.items(buffer, targets + other * (_GROUP + 4), 1)
+        i = 0
+        while i < filled:
+            simd.short_loop()
+            exponents = fours.load(buffer, kernels + i, _PITCH) if axis else zeros
+            exponents = fours.less_squares(exponents, xs, load(buffer, axis * _PITCH + i))
+            if other != axis:
+                exponents = fours.less_squares(exponents, ys, load(buffer, other * _PITCH + i))
+            fours.store(buffer, kernels + i, _PITCH, exponents)
+            i += width
+    totals, i = zeros, 0
+    while i < filled:
+        k0, k1, k2, k3 = fours.load(buffer, kernels + i, _PITCH)
+        if precise:
+            values = exp2(k0), exp2(k1), exp2(k2), exp2(k3)
+        else:
+            values = rough_exp2(k0), rough_exp2(k1), rough_exp2(k2), rough_exp2(k3)
+        if columns * variants > 1:
+            fours.store(buffer, kernels + i, _PITCH, values)
+        totals = fours.add_products(totals, values, load(buffer, weights + i))
+        i += width
+    _add(sums, first, simd.totals(*totals))
+    for output in range(1, columns * variants):
+        column, axis = output // variants, output % variants - 1
         totals, i = zeros, 0
         while i < filled:
+            simd.short_loop()
             k0, k1, k2, k3 = fours.load(buffer, kernels + i, _PITCH)
-            if precise:
-                values = exp2(k0), exp2(k1), exp2(k2), exp2(k3)
-            else:
-                values = rough_exp2(k0), rough_exp2(k1), rough_exp2(k2), rough_exp2(k3)
-            if columns * variants > 1:
-                fours.store(buffer, kernels + i, _PITCH, values)
-            totals = fours.add_products(totals, values, load(buffer, weights + i))
-            i += width
-        _add(sums, first, simd.totals(*totals))
-        for output in range(1, columns * variants):
-            column, axis = output // variants, output % variants - 1
-            totals, i = zeros, 0
-            while i < filled:
-                simd.short_loop()
-                k0, k1, k2, k3 = fours.load(buffer, kernels + i, _PITCH)
-                if axis >= 0:
-                    source = load(buffer, axis * _PITCH + i)
-                    t0, t1, t2, t3 = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
-                    k0, k1, k2, k3 = (
-                        k0 * (source - t0),
-                        k1 * (source - t1),
-                        k2 * (source - t2),
-                        k3 * (source - t3),
-                    )
-                totals = fours.add_products(
-                    totals, (k0, k1, k2, k3), load(buffer, weights + column * _PITCH + i)
+            if axis >= 0:
+                source = load(buffer, axis * _PITCH + i)
+                t0, t1, t2, t3 = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
+                k0, k1, k2, k3 = (
+                    k0 * (source - t0),
+                    k1 * (source - t1),
+                    k2 * (source - t2),
+                    k3 * (source - t3),
                 )
-                i += width
-            _add(sums, 2 * output * (_GROUP + 4) + first, simd.totals(*totals))
+            totals = fours.add_products(totals, (k0, k1, k2, k3), load(buffer, weights + column * _PITCH + i))
+            i += width
+        _add(sums, 2 * output * (_GROUP + 4) + first, simd.totals(*totals))
 
 
 @bare
@@ -247,6 +242,7 @@ def _sum_buckets(
         0,
         0 * dims,
     )  # `none` is hidden from Numba's typing of literals.
+    fetched = start
     while above - bucket > 1:
         middle = (bucket + above) >> 1
         bucket, above = (middle, above) if item(target_starts, middle) <= start else (bucket, middle)
@@ -256,9 +252,6 @@ def _sum_buckets(
                 bucket += 1
             while waiting < _GROUP and start < stop and start < item(target_starts, bucket + 1):
                 put(rows, waiting, item(order, start) if len(order) else start)
-                if len(order):
-                    simd.prefetch_row(targets, item(order, start + SLACK - 1), dims)
-                    simd.prefetch_row(values, item(order, start + SLACK - 1), outputs)
                 start, waiting = start + 1, waiting + 1
 
         # Those within `radius` of the first waiting target make the group; the rest wait for another.
@@ -310,7 +303,16 @@ def _sum_buckets(
                         i += 4
                 first, filled = first + count, filled + count
             if filled == _BLOCK or (done and filled):
-                _sum_block(buffer, filled, group, dims, columns, variants, precise, sums)
+                for row in range(dims + columns):
+                    simd.short_loop()
+                    store(buffer, row * _PITCH + filled, splat(buffer, 0))
+                for four in range(none, group, 4):
+                    # Later targets are prefetched a few at a time, so that the wait hides behind the sums.
+                    while len(order) and fetched < start + _AHEAD + four + 4 - group and fetched < stop:
+                        simd.prefetch_row(targets, item(order, fetched), dims)
+                        simd.prefetch(values, item(order, fetched) * outputs)
+                        fetched += 1
+                    _sum_four(buffer, filled, four, dims, columns, variants, precise, sums)
                 filled = 0
             if done:
                 break

@@ -275,9 +275,10 @@ def by_cell(points: np.ndarray, rows: np.ndarray | None, cells: Cells) -> tuple[
 
 @inline
 def _cell(value: float, anchor: float, inverse_side: float) -> int:
-    place = (value - anchor) * inverse_side
-    place = place if place > -FARTHEST_CELL else -FARTHEST_CELL
-    return int(np.floor(place if place < FARTHEST_CELL else FARTHEST_CELL))
+    """The cell's index plus `FARTHEST_CELL`, which is a multiple of any number of buckets."""
+    place = fma(value - anchor, inverse_side, FARTHEST_CELL)
+    place = place if place > 0 else 0.0
+    return int(place if place < 2 * FARTHEST_CELL else 2 * FARTHEST_CELL)
 
 
 @bare
@@ -294,13 +295,15 @@ def _cell_keys(
     anchor_x, anchor_y, anchor_z = geometry[0, 0], geometry[0, 1], geometry[0, 2]
     inverse_x, inverse_y, inverse_z = geometry[1, 0], geometry[1, 1], geometry[1, 2]
     stride_y, stride_z = int(geometry[2, 1]), int(geometry[2, 2])
+    middle = int(FARTHEST_CELL)
     for i in range(start, stop):
         at = (item(rows, i) if len(rows) else i) * dims
         x = _cell(item(points, at), anchor_x, inverse_x)
-        y = _cell(item(points, at + 1), anchor_y, inverse_y) if dims > 1 else 0
-        z = _cell(item(points, at + 2), anchor_z, inverse_z) if dims > 2 else 0
-        strays += (abs(x) | abs(y) | abs(z)) >= FARTHEST_CELL
-        key = (x + (y & mask) * stride_y + (z & mask) * stride_z) & mask
-        put(keys, i, key)
-        put(counts, key, item(counts, key) + 1)
+        y = _cell(item(points, at + 1), anchor_y, inverse_y) if dims > 1 else middle
+        z = _cell(item(points, at + 2), anchor_z, inverse_z) if dims > 2 else middle
+        if ((x - 2) | (y - 2) | (z - 2)) & -2 * middle or (x | y | z) >= 2 * middle:
+            strays += 1
+        put(keys, i, (x + y * stride_y + z * stride_z) & mask)
+    for i in range(start, stop):
+        put(counts, item(keys, i), item(counts, item(keys, i)) + 1)
     return strays

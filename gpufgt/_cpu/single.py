@@ -1,49 +1,70 @@
 """Points too sparse to share boxes: each writes to the lattice, or reads from it, by itself."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt._cpu import simd, translate
-from gpufgt._cpu.expansion import patches_by_piece, zero_patches
-from gpufgt._cpu.jit import bare, frozen
-from gpufgt._cpu.partition import SLACK
-from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
-from gpufgt._cpu.threads import run_chunks
+from gpufgt._cpu import fours, simd, translate
+from gpufgt._cpu.expansion import patches_by_piece
+from gpufgt._cpu.jit import bare, frozen, inline
+from gpufgt._cpu.simd import aligned, exp2, fma, item, load, put, rough_exp2, store
+from gpufgt._cpu.threads import run_jobs
 from gpufgt._plan.layout import Grid, Neighbourhood, Output, Tiles, Weights
 
-_RUN = 16
-"""Points whose factors are made together, so that their exponentials overlap in the pipeline."""
-_ROW = 40
-"""Room for the 2 * pad lattice points that a point touches on one axis, and for their alignment."""
-_SLOPES = 3 * _RUN * _ROW
+_RUN = 32
+"""Points whose factors are made together."""
+_SPAN = 32
+"""Room for the 2 * pad lattice points that a point touches on one axis."""
+_AXIS = _RUN * _SPAN
+_SLOPES = 3 * _AXIS
 _PIECE_POINTS = 1 << 16
-_FLUSH_POINTS = 16 * _RUN
-_LANE_NUMBERS = _SLOPES * 2
+_FLUSH_POINTS = 8 * _RUN
 _ROUGH_EPS = {4: 5e-4, 8: 1e-6}
 """By item size: the `eps` from which six rough exponentials in a product cost under a tenth of it."""
 
-_Geometry = tuple[np.ndarray, int, float, bool, np.ndarray, np.ndarray]
+
+class _Factors(NamedTuple):
+    """A grid as `_fill_factors` takes it, with one thread's buffers."""
+
+    step: np.ndarray
+    span: int
+    spacing: float
+    precise: bool
+    ladder: np.ndarray
+    """Where the lattice points around a point lie, scaled. Lanes past the last are so far away that they give 0."""
+    fractions: np.ndarray
+    firsts: np.ndarray
+    """(axis, point): the first lattice point that each touches."""
+    values: np.ndarray
+    """(axis, point, lattice point): `exp(-gap^2)`, and then the same for its slope."""
+
+    @classmethod
+    def of(cls, grid: Grid) -> "_Factors":
+        lattice, dtype = grid.lattice, grid.lattice.dtype
+        spacing, span = lattice.spacing * math.sqrt(math.log2(math.e)), 2 * lattice.pad
+        ladder, values = np.full(_SPAN, 1e4, dtype), aligned(2 * _SLOPES, dtype)
+        ladder[:span] = spacing * np.arange(-lattice.pad, lattice.pad)
+        values[lattice.dims * _AXIS : _SLOPES : _SPAN] = 1
+        precise, firsts = lattice.eps < _ROUGH_EPS[dtype.itemsize], np.zeros(3 * _RUN, np.int32)
+        return cls(grid.step, span, spacing, precise, ladder, np.empty(_RUN, dtype), firsts, values)
 
 
-def _geometry(grid: Grid) -> _Geometry:
-    """The last arguments of `_factors`, with one thread's buffers."""
-    lattice = grid.lattice
-    factors = aligned(_LANE_NUMBERS + 8, lattice.dtype)
-    factors[lattice.dims * _RUN * _ROW : _SLOPES : _ROW] = 1
-    factors[_LANE_NUMBERS:] = np.arange(8)
-    precise = lattice.eps < _ROUGH_EPS[lattice.dtype.itemsize]
-    return grid.step, lattice.pad, lattice.spacing, precise, factors, np.zeros(3 * _RUN, np.int64)
+def _jobs(tiles: Tiles, grid: Grid) -> list[slice]:
+    lattice, size = grid.lattice, math.prod(grid.lattice.patch_shape)
+    work = size + tiles.counts.mean() * (2 * lattice.pad + 8) ** lattice.dims
+    each = max(1, min(int(1e7 / work), (1 << 17) // size))
+    return [slice(start, start + each) for start in range(0, len(tiles.coords), each)]
 
 
-def _tiles_per_job(tiles: Tiles, grid: Grid) -> int:
-    lattice = grid.lattice
-    work = math.prod(lattice.patch_shape) + tiles.counts.mean() * (2 * lattice.pad + 8) ** lattice.dims
-    return max(1, min(int(1e7 / work), (1 << 16) // math.prod(lattice.patch_shape)))
+def _with_slack(count: int, columns: int, grid: Grid) -> np.ndarray:
+    """Flat room for patches. Rows go four at a time, and those past the span meet factors of zero."""
+    planes, rows, row = grid.lattice.patch_shape
+    return aligned((count * columns * planes * rows + 4) * row, grid.lattice.dtype)
 
 
-@bare
-def _factors(
+@inline
+def _fill_factors(
     points: np.ndarray,
     order: np.ndarray,
     start: int,
@@ -52,35 +73,39 @@ def _factors(
     tile: int,
     variants: int,
     step: np.ndarray,
-    pad: int,
+    span: int,
     spacing: float,
     precise: bool,
-    factors: np.ndarray,
+    ladder: np.ndarray,
+    fractions: np.ndarray,
     firsts: np.ndarray,
+    values: np.ndarray,
 ) -> None:
-    """For each axis and point: the first of its nearest lattice points, and `exp(-gap^2)` at each of them.
-
-    Along x the factors start up to a vector earlier, so that patches are read and written in aligned vectors.
-    """
-    dims, width, scale = points.shape[1], simd.lanes(factors), spacing * math.sqrt(math.log2(math.e))
-    ladder = load(factors, _LANE_NUMBERS)
+    dims, width = points.shape[1], simd.lanes(values)
     for axis in range(dims):
-        origin, size, inverse = -origins[tile, axis], step[axis], 1 / step[axis]
-        for i in range(count):
-            place = fma(origin, size, item(points, item(order, start + i) * dims + axis)) * inverse + 0.5
-            first = int(place)
-            lead = first & (width - 1) if axis == 0 else 0
-            put(firsts, axis * _RUN + i, first)
-            steps, at = ladder - (pad + lead), (axis * _RUN + i) * _ROW
-            end, fraction = at + lead + 2 * pad, splat(factors, place - first - 1)
-            while at < end:
-                simd.short_loop()
-                gap = (steps - fraction) * scale
-                half = simd.exp2(gap * (0 - gap)) if precise else simd.rough_exp2(gap * (0 - gap))
-                store(factors, at, half)
-                if variants > 1:
-                    store(factors, _SLOPES + at, gap * half * (2 * spacing / scale))
-                steps, at = steps + width, at + width
+        origin, size = simd.splat(step, -origins[tile, axis]), step[axis]
+        for i in range(0, count, 4):
+            place = fma(fma(origin, size, simd.gather(points, order, start + i, dims, axis)), 1 / size, 0.5)
+            place = simd.minimum(simd.maximum(place, 0), 1e6)  # Lanes past the last point may hold anything.
+            first = simd.floor(place)
+            store(firsts, axis * _RUN + i, first)
+            store(fractions, i, (place - first - 1) * spacing)
+        for g in range(0, span, width):
+            rungs = load(ladder, g)
+            for i in range(0, count, 4):
+                at, four = axis * _AXIS + i * _SPAN + g, fours.items(fractions, i, 1)
+                fours.store(values, at, _SPAN, fours.less_squares(fours.zeros(values), four, rungs))
+            for at in range(axis * _AXIS + g, axis * _AXIS + count * _SPAN, 4 * _SPAN):
+                e0, e1, e2, e3 = fours.load(values, at, _SPAN)
+                if precise:
+                    fours.store(values, at, _SPAN, (exp2(e0), exp2(e1), exp2(e2), exp2(e3)))
+                else:
+                    fours.store(
+                        values, at, _SPAN, (rough_exp2(e0), rough_exp2(e1), rough_exp2(e2), rough_exp2(e3))
+                    )
+            for i in range(count if variants > 1 else 0):
+                at, gap = axis * _AXIS + i * _SPAN + g, rungs - item(fractions, i)
+                store(values, _SLOPES + at, load(values, at) * gap * (2 * math.sqrt(math.log(2))))
 
 
 def spread(points: np.ndarray, weights: Weights, grid: Grid, tiles: Tiles) -> np.ndarray:
@@ -89,13 +114,14 @@ def spread(points: np.ndarray, weights: Weights, grid: Grid, tiles: Tiles) -> np
     sources = (frozen(points), frozen(weights.values), weights.row_stride, scales)
 
     def fill(pieces: Tiles, patches: np.ndarray) -> None:
-        origins = grid.origins(pieces.coords)
+        origins, jobs = grid.origins(pieces.coords), _jobs(pieces, grid)
 
-        def spread_run(start: int, stop: int) -> None:
-            run, subtotal = slice(start, stop), aligned(patches[0].size, patches.dtype)
-            _spread(*sources, *pieces.select(run)[1:], origins[run], _geometry(grid), subtotal, patches[run])
+        def spread_run(job: int, own: tuple[tuple[object, ...], np.ndarray]) -> None:
+            _spread(*sources, *pieces.select(jobs[job])[1:], origins[jobs[job]], *own, patches[jobs[job]])
 
-        run_chunks(spread_run, len(origins), _tiles_per_job(pieces, grid))
+        run_jobs(
+            spread_run, len(jobs), lambda: (tuple(_Factors.of(grid)), _with_slack(1, weights.columns, grid))
+        )
 
     return patches_by_piece(tiles, _PIECE_POINTS, weights.columns, grid, fill)
 
@@ -110,64 +136,62 @@ def _spread(
     stops: np.ndarray,
     order: np.ndarray,
     origins: np.ndarray,
-    geometry: _Geometry,
+    factors: tuple,
     subtotal: np.ndarray,
     patches: np.ndarray,
 ) -> None:
     (tiles, columns, planes, rows, row), width = patches.shape, simd.lanes(patches)
-    (_, pad, _, _, factors, firsts), size = geometry, planes * rows * row
-    span_y, span_z = 2 * pad if rows > 1 else 1, 2 * pad if planes > 1 else 1
+    span, firsts, values, size = factors[1], factors[6], factors[7], planes * rows * row
+    span_y, span_z = span if rows > 1 else 1, span if planes > 1 else 1
     for tile in range(tiles):
         for start in range(starts[tile], stops[tile], _RUN):
             count = stops[tile] - start if stops[tile] - start < _RUN else _RUN
-            _factors(points, order, start, count, origins, tile, np.int64(1), *geometry)
-            for i in range(count):
-                ahead = item(order, start + i + SLACK - 1)
-                simd.prefetch_row(points, ahead, points.shape[1])
-                simd.prefetch_row(weights, ahead, weight_stride)
-                lead, along_y = item(firsts, i) & (width - 1), (_RUN + i) * _ROW
-                corner = (
-                    (item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)) * row
-                    + item(firsts, i)
-                    - lead
-                )
-                for column in range(columns):
+            _fill_factors(points, order, start, count, origins, tile, 1, *factors)
+            for column in range(columns):
+                for i in range(count):
+                    ahead = item(order, start + i + _RUN)
+                    simd.prefetch(points, ahead * points.shape[1])
+                    simd.prefetch(weights, ahead * weight_stride)
                     weight = item(weights, item(order, start + i) * weight_stride + column) * item(
                         scales, column
                     )
-                    for z in range(span_z):
-                        scale, g = splat(factors, weight) * item(factors, (2 * _RUN + i) * _ROW + z), 0
-                        while g < lead + 2 * pad:
-                            along_x = scale * load(factors, i * _ROW + g)
-                            at = column * size + corner + z * rows * row + g
-                            for y in range(span_y):
+                    line = item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)
+                    corner, z = column * size + line * row + item(firsts, i), 0
+                    while z < span_z:
+                        scale, g = simd.splat(values, weight * item(values, 2 * _AXIS + i * _SPAN + z)), 0
+                        while g < span:
+                            along_x, at, y = scale * load(values, i * _SPAN + g), corner + g, 0
+                            while y < span_y:
                                 simd.short_loop()
-                                store(
-                                    subtotal, at, fma(along_x, item(factors, along_y + y), load(subtotal, at))
-                                )
-                                at += row
+                                along_y = fours.items(values, _AXIS + i * _SPAN + y, 1)
+                                sums = fours.add_products(fours.load(subtotal, at, row), along_y, along_x)
+                                fours.store(subtotal, at, row, sums)
+                                at, y = at + 4 * row, y + 4
                             g += width
+                        corner, z = corner + rows * row, z + 1
             if (stops[tile] - start - 1) % _FLUSH_POINTS < _RUN:
                 for g in range(0, columns * size, width):
-                    simd.short_loop()
                     at = tile * columns * size + g
                     store(patches, at, load(patches, at) + load(subtotal, g))
-                    store(subtotal, g, splat(subtotal, 0))
+                    store(subtotal, g, simd.splat(subtotal, 0))
 
 
 def read(around: Neighbourhood, points: np.ndarray, grid: Grid, tiles: Tiles, output: Output) -> None:
     """Add the lattice's value at each target in `tiles` to its result."""
     pieces, owner = tiles.split(_PIECE_POINTS)
     around = [(patches, neighbours[owner]) for patches, neighbours in around]
-    origins, columns = grid.origins(pieces.coords), len(output.factors) // output.variants
-    output = output._replace(factors=output.factors * grid.lattice.height**grid.lattice.dims)
+    origins, jobs, lattice = grid.origins(pieces.coords), _jobs(pieces, grid), grid.lattice
+    shape = (len(output.factors) // output.variants, *lattice.patch_shape)
+    output = output._replace(factors=output.factors * lattice.height**lattice.dims)
 
-    def read_run(start: int, stop: int) -> None:
-        run, gathered = slice(start, stop), zero_patches(stop - start, columns, grid)
-        translate.gather(around, run, grid.lattice, gathered)
-        _read(frozen(points), *pieces.select(run)[1:], origins[run], _geometry(grid), gathered, *output)
+    def read_run(job: int, own: tuple[tuple[object, ...], np.ndarray]) -> None:
+        (factors, room), run = own, pieces.select(jobs[job])
+        gathered = room[: len(run.coords) * math.prod(shape)].reshape(-1, *shape)
+        translate.gather(around, jobs[job], lattice, gathered)
+        _read(frozen(points), *run[1:], origins[jobs[job]], factors, room, gathered.shape, *output)
 
-    run_chunks(read_run, len(origins), _tiles_per_job(pieces, grid))
+    most = min(jobs[0].stop, len(origins))
+    run_jobs(read_run, len(jobs), lambda: (tuple(_Factors.of(grid)), _with_slack(most, shape[0], grid)))
 
 
 @bare
@@ -177,57 +201,44 @@ def _read(
     stops: np.ndarray,
     order: np.ndarray,
     origins: np.ndarray,
-    geometry: _Geometry,
+    factors: tuple,
     gathered: np.ndarray,
-    values: np.ndarray,
-    variants: int,
+    shape: tuple[int, int, int, int, int],
     results: np.ndarray,
+    variants: int,
+    scales: np.ndarray,
     floors: np.ndarray,
 ) -> None:
-    (tiles, columns, planes, rows, row), width = gathered.shape, simd.lanes(gathered)
-    (_, pad, _, _, factors, firsts), size, zero = geometry, planes * rows * row, splat(gathered, 0)
-    # Rows go two at a time; in one dimension the second is the first again, with a factor of zero.
-    span_y, span_z, next_row = 2 * pad if rows > 1 else 1, 2 * pad if planes > 1 else 1, row * (rows > 1)
+    (tiles, columns, planes, rows, row), width = shape, simd.lanes(gathered)
+    span, firsts, values, outputs = factors[1], factors[6], factors[7], len(scales)
+    span_y, span_z, zero = span if rows > 1 else 1, span if planes > 1 else 1, simd.splat(gathered, 0)
     for tile in range(tiles):
         for start in range(starts[tile], stops[tile], _RUN):
             count = stops[tile] - start if stops[tile] - start < _RUN else _RUN
-            _factors(points, order, start, count, origins, tile, variants, *geometry)
-            for i in range(count):
-                ahead = item(order, start + i + SLACK - 1)
-                simd.prefetch_row(points, ahead, points.shape[1])
-                simd.prefetch_row(values, ahead, columns * variants)
-                lead, result = item(firsts, i) & (width - 1), item(order, start + i) * columns * variants
-                corner = (
-                    (item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)) * row
-                    + item(firsts, i)
-                    - lead
-                )
-                for column in range(columns):
-                    for variant in range(variants):
-                        # A derivative takes the slopes on its own axis.
-                        along_x = i * _ROW + _SLOPES * (variant == 1)
-                        along_y = (_RUN + i) * _ROW + _SLOPES * (variant == 2)
-                        along_z, total = (2 * _RUN + i) * _ROW + _SLOPES * (variant == 3), zero
-                        for z in range(span_z):
-                            g = 0
-                            while g < lead + 2 * pad:
-                                at = (tile * columns + column) * size + corner + z * rows * row + g
-                                even, odd, y = zero, zero, 0
-                                while y < span_y:
-                                    simd.short_loop()
-                                    even = fma(load(gathered, at), item(factors, along_y + y), even)
-                                    odd = fma(
-                                        load(gathered, at + next_row), item(factors, along_y + y + 1), odd
-                                    )
-                                    at, y = at + 2 * row, y + 2
-                                total += (even + odd) * (
-                                    load(factors, along_x + g) * item(factors, along_z + z)
-                                )
-                                g += width
-                        output = column * variants + variant
-                        value, floor = simd.total(total) * item(results, output), item(floors, output)
-                        put(
-                            values,
-                            result + output,
-                            item(values, result + output) + (value if value > floor else floor),
-                        )
+            _fill_factors(points, order, start, count, origins, tile, variants, *factors)
+            for output in range(outputs):
+                # A derivative takes the slopes on its own axis.
+                variant, first = output % variants, (tile * columns + output // variants) * planes
+                xs, ys = _SLOPES * (variant == 1), _AXIS + _SLOPES * (variant == 2)
+                zs, scale, floor = 2 * _AXIS + _SLOPES * (variant == 3), scales[output], floors[output]
+                for i in range(count):
+                    ahead = item(order, start + i + _RUN)
+                    simd.prefetch(points, ahead * points.shape[1])
+                    simd.prefetch(results, ahead * outputs)
+                    line = (first + item(firsts, 2 * _RUN + i)) * rows + item(firsts, _RUN + i)
+                    corner, total, z = line * row + item(firsts, i), zero, 0
+                    while z < span_z:
+                        along_xy, g = zero, 0
+                        while g < span:
+                            along_y, at, y = zero, corner + g, 0
+                            while y < span_y:
+                                simd.short_loop()
+                                four = fours.items(values, ys + i * _SPAN + y, 1)
+                                along_y += fours.dot(fours.load(gathered, at, row), four)
+                                at, y = at + 4 * row, y + 4
+                            along_xy = fma(along_y, load(values, xs + i * _SPAN + g), along_xy)
+                            g += width
+                        total = fma(along_xy, item(values, zs + i * _SPAN + z), total)
+                        corner, z = corner + rows * row, z + 1
+                    value, at = simd.total(total) * scale, item(order, start + i) * outputs + output
+                    put(results, at, item(results, at) + (value if value > floor else floor))

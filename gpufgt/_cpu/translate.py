@@ -1,7 +1,7 @@
 """Moments to lattice patches, and patches to Taylor coefficients, one axis at a time.
 
 A row of boxes is swept along x, a plane of rows along y, and the planes along z; the way back is the transpose.
-Empty boxes, rows and planes are skipped.
+Empty boxes, rows and planes are skipped, and the rest are cropped to the boxes that hold points.
 """
 
 from functools import lru_cache
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufgt._cpu import fours, simd
-from gpufgt._cpu.jit import bare
+from gpufgt._cpu.jit import bare, inline
 from gpufgt._cpu.simd import aligned, item, load, splat, store
 from gpufgt._plan.lattice import Lattice
 from gpufgt._plan.layout import Neighbourhood, neighbour_offsets
@@ -129,15 +129,15 @@ def _to_patches(
         # Below three dimensions the one plane is the patch itself.
         sheet, sheet_at = (plane, zero) if planes > 1 else (patches, patch * area)
         for k in range(boxes[2]):
-            plane_used = 0
+            top, bottom = rows, 0
             for j in range(boxes[1]):
-                line_used = 0
+                low, high = row, 0
                 for i in range(boxes[0]):
                     box += 1
                     if not item(used, box):
                         continue
-                    line_used += 1
                     left, shift = i * box_steps & -width, i * box_steps & (width - 1)
+                    low, high = low if high else left, (left + shift + widths[0] + width - 1) & -width
                     for block in range(len(blocks)):
                         at = ((box * columns + column) * len(blocks) + block) * 8
                         even, odd = fours.items(table, at, 1), fours.items(table, at + 4, 1)
@@ -152,23 +152,22 @@ def _to_patches(
                             store(line, to + g, load(line, to + g) + fours.dot(along_x, even))
                             store(line, to + row + g, load(line, to + row + g) + fours.dot(along_x, odd))
                             g += width
-                plane_used += line_used
-                for c in range(len(depths) if line_used else 0):
-                    start, depth = c * order_y * row, np.int64(item(depths, c))
-                    rows_at, sizes = (sheet_at + c * area + j * box_steps * row, row), (widths[1], depth, row)
+                if not high:
+                    continue
+                top, bottom = top if bottom else j * box_steps, j * box_steps + widths[1]
+                for c in range(len(depths)):
+                    start, depth = c * order_y * row + low, np.int64(item(depths, c))
+                    rows_at = (sheet_at + c * area + j * box_steps * row + low, row)
+                    sizes = (widths[1], depth, high - low)
                     _multiply(
                         matrices, (per_axis, one, stride), line, (start, row), sheet, rows_at, sizes, one
                     )
-                    for g in range(start, start + depth * row, width):
+                    for g in range(start - low, start - low + depth * row, width):
                         store(line, g, splat(line, 0))
-            if plane_used and planes > 1:
-                planes_at, sizes = (
-                    ((patch * planes + k * box_steps) * area, area),
-                    (widths[2], len(depths), area),
-                )
-                _multiply(
-                    matrices, (2 * per_axis, one, stride), plane, (zero, area), patches, planes_at, sizes, one
-                )
+            if bottom and planes > 1:
+                planes_at = ((patch * planes + k * box_steps) * area + top * row, area)
+                sizes, along_z = (widths[2], len(depths), (bottom - top) * row), (2 * per_axis, one, stride)
+                _multiply(matrices, along_z, plane, (top * row, area), patches, planes_at, sizes, one)
                 for g in range(0, len(plane), width):
                     store(plane, g, splat(plane, 0))
 
@@ -211,6 +210,17 @@ def to_taylor(
     _to_taylor(gathered.reshape(-1), gathered.shape, starts, variants, *sweeps, table)
 
 
+@inline
+def _occupied(starts: np.ndarray, first: int, size: int, count: int) -> tuple[int, int]:
+    """Of `count` groups of `size` boxes from box `first` on: the range from the first with points to the last."""
+    low, high = 0, count
+    while low < high and item(starts, first + (low + 1) * size) == item(starts, first):
+        low += 1
+    while low < high and item(starts, first + (high - 1) * size) == item(starts, first + count * size):
+        high -= 1
+    return low, high
+
+
 @bare
 def _to_taylor(
     gathered: np.ndarray,
@@ -239,27 +249,28 @@ def _to_taylor(
         sheet, sheet_at = (plane, zero) if planes > 1 else (gathered, patch * area)
         for k in range(boxes[2]):
             first = (tile * boxes[2] + k) * boxes[1] * boxes[0]
-            if item(starts, first) == item(starts, first + boxes[1] * boxes[0]):
-                continue
-            if planes > 1:
-                planes_at, sizes = (
-                    ((patch * planes + k * box_steps) * area, area),
-                    (len(depths), widths[2], area),
-                )
+            first_j, stop_j = _occupied(starts, first, boxes[0], boxes[1])
+            if planes > 1 and first_j < stop_j:
+                top, bottom = first_j * box_steps * row, ((stop_j - 1) * box_steps + widths[1]) * row
+                planes_at = ((patch * planes + k * box_steps) * area + top, area)
+                sizes = (len(depths), widths[2], bottom - top)
                 _multiply(
-                    matrices, (along_z, stride, one), gathered, planes_at, plane, (zero, area), sizes, zero
+                    matrices, (along_z, stride, one), gathered, planes_at, plane, (top, area), sizes, zero
                 )
-            for j in range(boxes[1]):
-                if item(starts, first + j * boxes[0]) == item(starts, first + (j + 1) * boxes[0]):
-                    continue
-                for c in range(len(depths)):
-                    rows_at, line_at = (
-                        (sheet_at + c * area + j * box_steps * row, row),
-                        (c * order_y * row, row),
+            for j in range(first_j, stop_j):
+                first_i, stop_i = _occupied(starts, first + j * boxes[0], one, boxes[0])
+                low, high = (
+                    first_i * box_steps & -width,
+                    ((stop_i - 1) * box_steps + widths[0] + width - 1) & -width,
+                )
+                for c in range(len(depths) if first_i < stop_i else 0):
+                    rows_at = (sheet_at + c * area + j * box_steps * row + low, row)
+                    line_at, sizes = (
+                        (c * order_y * row + low, row),
+                        (np.int64(item(depths, c)), widths[1], high - low),
                     )
-                    sizes = (np.int64(item(depths, c)), widths[1], row)
                     _multiply(matrices, (along_y, stride, one), sheet, rows_at, line, line_at, sizes, zero)
-                for i in range(boxes[0]):
+                for i in range(first_i, stop_i):
                     box = first + j * boxes[0] + i
                     if item(starts, box) == item(starts, box + 1):
                         continue

@@ -13,7 +13,7 @@ from gpufgt._plan.lattice import AXES, Lattice
 FARTHEST_STEP = 2.0**52
 """Lattice steps from zero beyond which a tile's origin is no longer a whole float. Tile indices are clamped here."""
 
-FARTHEST_CELL = 2.0**44
+FARTHEST_CELL = 2.0**42
 """Cells from the anchor beyond which rounding could misplace a point by 1% of a cell. Indices are clamped here."""
 
 Neighbourhood = list[tuple[Array, np.ndarray]]

@@ -124,9 +124,11 @@ class _Prices(NamedTuple):
     tile: float
 
     def sweeps(self, boxes: float, tiles: float) -> float:
-        dims = self.series.lattice.dims
-        side = max(boxes / tiles, 1) ** (1 / dims)
-        rows, planes = boxes / side, boxes / side**2 if dims > 2 else tiles
+        """Rows and planes are taken midway between those of boxes packed in a cube and of boxes strewn about."""
+        dims, (_, along_y, along_z) = self.series.lattice.dims, self.series.boxes
+        each = max(boxes / tiles, 1)
+        rows = tiles * math.sqrt(each ** (1 - 1 / dims) * min(each, along_y * along_z))
+        planes = tiles * math.sqrt(each ** (1 / dims) * min(each, along_z)) if dims > 2 else 0
         return boxes * self.box + rows * self.row + planes * self.plane + tiles * self.tile
 
 
@@ -158,44 +160,55 @@ def dense_count(costs: Costs, lattice: Lattice, columns: int) -> int:
     while True:
         # Sources and targets split the cost of their pairs.
         pairs = direct_cost(costs, lattice.eps, lattice.dims, columns, count * count * share / 2)
+        # About half of the sparse points lie beside a dense tile, and so visit the lattice as well.
+        alone = count * costs.near_point + single_cost(costs, lattice, columns, count / 2)
         for price in _prices(costs, lattice, columns):
             boxes = -price.per_tile * math.expm1(-count / price.per_tile)
-            if (
-                count * price.point + boxes * price.visit + price.sweeps(boxes, 1)
-                < pairs + count * costs.near_point
-            ):
+            if count * price.point + boxes * price.visit + price.sweeps(boxes, 1) < pairs + alone:
                 return int(count)
         count *= 1.1
 
 
-def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, windows: bool = True) -> Layout:
-    """The cheapest way to take all of the sample's points through expansions."""
+def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_dense: bool = False) -> Layout:
+    """The cheapest way to take the sample's points through expansions.
+
+    With `all_dense` they are known to lie in dense tiles, and are sorted by tile already.
+    """
     lattice = grid.lattice
     prices = _prices(costs, lattice, columns)
     sides, unit = _sides(lattice), grid.step[: lattice.dims]
     *by_box, by_tile = sample.crowding(unit, sides)
-    count = sample.count
-    tiles = by_tile.cells(count)
-    pieces = max(tiles, count / costs.piece_points)
+    count, dense_from = sample.count, dense_count(costs, lattice, columns)
+    # Sample points that are alone in their tiles stand for sparse tiles if they stand for many. Those go pair by pair.
+    lone_tiles = by_tile.cells(count) - by_tile.occupied + by_tile.ones
+    lone = by_tile.ones if by_tile.ones * by_tile.weight < dense_from * lone_tiles else 0
+    lone = 0 if all_dense else min(lone, by_tile.size - 1)
+    dense = count - lone * by_tile.weight
+    sparse_cost = (count - dense) * (
+        costs.tile_point + costs.near_point + 3 ** (lattice.dims - 1) * costs.near_row
+    )
+    tiles = by_tile.without(lone).cells(dense)
+    pieces = max(tiles, dense / costs.piece_points)
     best = Layout(math.inf, prices[0].series, None, 0.0)
     for price, crowding in zip(prices, by_box, strict=True):
-        boxes = min(crowding.cells(count * tiles / pieces), tiles * price.per_tile) * pieces / tiles
-        cost = count * (costs.tile_point + price.point) + boxes * price.visit + price.sweeps(boxes, pieces)
-        if cost + costs.tile_call < best.cost:
-            best = Layout(cost + costs.tile_call, price.series, None, 0.0)
+        boxes = (
+            min(crowding.without(lone).cells(dense * tiles / pieces), tiles * price.per_tile) * pieces / tiles
+        )
+        cost = dense * (costs.tile_point + price.point) + boxes * price.visit + price.sweeps(boxes, pieces)
+        cost += costs.tile_call + sparse_cost
+        if cost < best.cost:
+            best = Layout(cost, price.series, None, 0.0)
 
     fewest_terms = min(price.per_tile * price.series.terms for price in prices) * columns
-    most_tiles = min(count / dense_count(costs, lattice, columns) + 1, costs.window_terms / fewest_terms)
-    window = (
-        next((frame for frame in _frames(grid, sample) if frame.count <= most_tiles), None)
-        if windows
-        else None
-    )
+    most_tiles = min(count / dense_from + 1, costs.window_terms / fewest_terms)
+    frames = [] if all_dense else _frames(grid, sample)
+    window = next((frame for frame in frames if frame.count <= most_tiles), None)
     core = window and sample.within(*_bounds(grid, window))
     if window and core:
         by_box = by_box if core is sample else core.crowding(unit, sides[:-1])
         # What lies outside is sorted by tile after all.
-        rest = 0.0 if core is sample else costs.tile_call + (count - core.count) * 4 * costs.tile_point
+        outside = max((1 - core.count / count) * best.cost, sparse_cost)
+        rest = 0.0 if core is sample else costs.tile_call + outside
         for price, crowding in zip(prices, by_box, strict=True):
             boxes = window.count * price.per_tile
             if boxes * price.series.terms * columns > costs.window_terms:
@@ -210,7 +223,7 @@ def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, window
     return best._replace(cost=best.cost + costs.lattice_call, fixed=fixed)
 
 
-def single_cost(costs: Costs, lattice: Lattice, columns: int, count: int) -> float:
+def single_cost(costs: Costs, lattice: Lattice, columns: int, count: float) -> float:
     """The cost of taking `count` points to or from the lattice one by one, without that of their patches."""
     values = columns * (2 * lattice.pad + 4) * (2 * lattice.pad + 1) ** (lattice.dims - 1)
     return count * (costs.tile_point + values * costs.single[lattice.dtype.itemsize == 8])

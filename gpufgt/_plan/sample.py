@@ -5,11 +5,13 @@ A misleading sample can only cost time: no error bound rests on it.
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from gpufgt._arrays import Array, namespace, to_host
 from gpufgt._devices import CPU
+from gpufgt._plan.layout import Tiles
 
 TRIMS = (0.0, 0.004, 0.02, 0.06, 0.15)
 """Shares of the sample cut from each end of each axis, to find a core inside tails."""
@@ -30,6 +32,15 @@ def take_sample(points: Array, rows: Array | None = None) -> np.ndarray:
     return to_host(points.take(chosen if rows is None else rows[chosen], axis=0)).astype(
         np.float64, copy=False
     )
+
+
+def take_tile_sample(points: Array, tiles: Tiles) -> np.ndarray:
+    """`take_sample` of the points in `tiles`, without listing them all."""
+    xp, ends = namespace(points), np.cumsum(tiles.counts)
+    chosen = sample_rows(int(ends[-1]))
+    owners = np.searchsorted(ends, chosen, side="right")
+    rows = tiles.order[xp.asarray(tiles.stops[owners] - ends[owners] + chosen)]
+    return to_host(points.take(rows, axis=0)).astype(np.float64, copy=False)
 
 
 class Sample:
@@ -63,21 +74,33 @@ class Sample:
         """How the points fill grids whose cells are each of `sides` times `unit` wide."""
         with np.errstate(over="ignore"):
             places = ((self.points - self.median) / unit + 0.37).clip(-1e18, 1e18)
-        return [Crowding(self, *row) for row in CPU.loops("survey").occupancy(places, sides)]
+        rows = CPU.loops("survey").occupancy(places, sides)
+        return [Crowding(self.count / len(self.points), len(self.points), *row) for row in rows]
 
 
-class Crowding:
-    """The sample's cells on one grid, extrapolated to more points (Chao's estimate of unseen species)."""
+class Crowding(NamedTuple):
+    """How a sample of `size` points, each standing for `weight`, fills the cells of one grid."""
 
-    def __init__(self, sample: Sample, cells: int, ones: int, twos: int, pairs: int) -> None:
-        self._size, self._cells, self._ones = len(sample.points), cells, ones
-        self._unseen = ones * ones / (2 * twos + 1)
-        self.pairs = sample.count + 2 * pairs * (sample.count / self._size) ** 2
-        """Ordered pairs of points that share a cell."""
+    weight: float
+    size: int
+    occupied: int
+    ones: int
+    """Cells with exactly one of the sample's points."""
+    twos: int
+    sample_pairs: int
+
+    @property
+    def pairs(self) -> float:
+        """Ordered pairs among all the points that share a cell."""
+        return self.weight * (self.size + 2 * self.sample_pairs * self.weight)
 
     def cells(self, points: float) -> float:
-        """How many cells `points` points occupy."""
-        if points <= self._size or not self._ones:
-            return min(self._cells, points)
-        rate = self._ones / (self._size * self._unseen)
-        return self._cells - self._unseen * math.expm1((self._size - points) * rate)
+        """How many cells `points` points occupy, by Chao's estimate of the species that a sample has missed."""
+        if points <= self.size or not self.ones:
+            return min(self.occupied, points)
+        unseen = self.ones**2 / (2 * self.twos + 1)
+        return self.occupied - unseen * math.expm1((self.size - points) * self.ones / (self.size * unseen))
+
+    def without(self, lone: int) -> "Crowding":
+        """The same, less some points that had a cell to themselves."""
+        return Crowding(self.weight, self.size - lone, self.occupied - lone, self.ones - lone, *self[4:])

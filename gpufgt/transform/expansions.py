@@ -25,12 +25,14 @@ from gpufgt._plan import extent, planner
 from gpufgt._plan.lattice import CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
 from gpufgt._plan.layout import Grid, Neighbourhood, Output, Tiles, neighbour_offsets
 from gpufgt._plan.planner import Layout
-from gpufgt._plan.sample import Sample
+from gpufgt._plan.sample import Sample, take_tile_sample
 from gpufgt._plan.series import Series
 from gpufgt.transform.explanation import Explanation
 from gpufgt.transform.near import NearSum
 from gpufgt.transform.sources import Sources, checked_sample
 
+_CLASS_RATIO = 8
+_WORTH_CLASSES = 16
 _PATCH_BYTES = 1 << 27
 """Patches may take this much memory, or as much as the sources do. Beyond it they are made and dropped in batches."""
 
@@ -55,6 +57,10 @@ class Patches(NamedTuple):
         )
 
 
+def _of_some(make: Callable[[Tiles], Array], tiles: Tiles, which: np.ndarray) -> Array:
+    return make(tiles.select(which))
+
+
 class _Expanded(NamedTuple):
     dense: list[Patches]
     sparse: list[Patches]
@@ -64,7 +70,7 @@ class _Expanded(NamedTuple):
 class ExpansionSum:
     """A transform through expansions. `method` is "auto", or the one route that every tile must take.
 
-    A transform in chunks fixes the `grid`, adds the `known` patches of other sources, and has its own `budget`.
+    A transform in chunks fixes the `grid`, adds the `known` patches of other sources, and sets a `budget`.
     """
 
     def __init__(
@@ -115,10 +121,10 @@ class ExpansionSum:
             if not len(rows):
                 return
         dense, sparse = self._by_tile(targets, rows, sample, self._dense_targets, "targets")
-        if len(dense.coords):
-            series = self._series(targets, dense, layout, self._outputs, sample.count)
-            for tiles, around in self._batches(every_source, dense):
-                loops.evaluate_tiles(around, targets, grid, series, tiles, output)
+        for tiles, around in self._batches(every_source, dense):
+            for which, series in self._by_series(targets, tiles, layout, self._outputs):
+                nearby = [(patches, table[which]) for patches, table in around]
+                loops.evaluate_tiles(nearby, targets, grid, series, tiles.select(which), output)
         if not len(sparse.coords):
             return
         rows = sparse.rows()
@@ -145,12 +151,8 @@ class ExpansionSum:
         }
         if not any(pairs.values()):
             pairs["near" if self._method == "auto" else self._method] = 1
-        sides = [
-            self._series(sources.points, ours[0], self._layout, self._columns, len(sources.points)),
-            self._series(targets, theirs[0], layout, self._outputs, len(targets)),
-        ]
-        shown = sides[not len(ours[0].coords)]
-        # Tiles outside a window may have a series of their own, so the worst on offer is charged.
+        shown = self._layout.series if len(ours[0].coords) else layout.series
+        # Sparser tiles may have a series of their own, so the worst on offer is charged.
         series_error = max(series.error for series in planner.series_on_offer(lattice))
         return Explanation(
             routes={"direct": 0.0} | {route: count / sum(pairs.values()) for route, count in pairs.items()},
@@ -160,7 +162,7 @@ class ExpansionSum:
         )
 
     def condense(self, dense_from: float) -> tuple[list[Patches], Array | None]:
-        """The patches of the tiles with `dense_from` sources or more, and the rows of the other sources, if any."""
+        """The patches of tiles with `dense_from` sources or more, and the rows of any other sources."""
         layout = self._layout
         if layout.window and layout.window.count * dense_from > len(self._sources.points):
             layout = layout._replace(window=None)
@@ -176,7 +178,7 @@ class ExpansionSum:
             return _Expanded(groups, [], None)
         spread = partial(self._loops("single").spread, sources.points, sources.weights, grid)
         near = NearSum(sources, sparse.rows(), self._lattice.eps, CUT_OFF_SHARE, self._lattice.gradient)
-        return _Expanded(groups, [Patches(sparse.coords, lambda i: spread(sparse.select(i)))], near)
+        return _Expanded(groups, [Patches(sparse.coords, partial(_of_some, spread, sparse))], near)
 
     def _expand(self, layout: Layout, dense_from: float, budget: float) -> tuple[list[Patches], Tiles | None]:
         """The patches of the dense source tiles, and the sparse tiles if there are any."""
@@ -188,14 +190,11 @@ class ExpansionSum:
             if not len(rows):
                 return groups, None
         dense, sparse = self._by_tile(points, rows, sources.sample, dense_from, "sources")
-        if len(dense.coords):
-            series = self._series(points, dense, layout, self._columns, len(points))
-
-            def expand(which: np.ndarray | slice) -> Array:
-                return loops.expand_tiles(points, weights, grid, series, dense.select(which))
-
-            fits = len(dense.coords) * self._patch_bytes <= budget
-            groups.append(Patches(dense.coords, expand(slice(None)) if fits else expand))
+        fits = len(dense.coords) * self._patch_bytes <= budget
+        for which, series in self._by_series(points, dense, layout, self._columns):
+            alike = dense.select(which)
+            expand = partial(loops.expand_tiles, points, weights, grid, series)
+            groups.append(Patches(alike.coords, expand(alike) if fits else partial(_of_some, expand, alike)))
         return groups, sparse if len(sparse.coords) else None
 
     def _by_tile(
@@ -225,12 +224,25 @@ class ExpansionSum:
         )
         return [Tiles(*joined, dense.order), sparse.select(~inside)]
 
-    def _series(self, points: Array, dense: Tiles, layout: Layout, columns: int, count: int) -> Series:
-        """The layout's series if these tiles hold most of the `count` points, else the best for them alone."""
-        if not 0 < dense.counts.sum() < 0.8 * count:
-            return layout.series
-        sample = checked_sample(points, "points", dense.rows())
-        return planner.layout_for(self._sources.costs, self._grid, columns, sample, windows=False).series
+    def _by_series(
+        self, points: Array, dense: Tiles, layout: Layout, columns: int
+    ) -> Iterator[tuple[np.ndarray | slice, Series]]:
+        """Classes of tiles of like density, each with a box side of its own if that is worth planning for."""
+        costs, counts = self._sources.costs, dense.counts
+        if not len(counts):
+            return
+        levels = np.log(counts.max() / counts) // math.log(_CLASS_RATIO)
+        worthwhile = self._method == "auto" and layout.cost > _WORTH_CLASSES * costs.tile_call
+        if not (worthwhile and (layout.window or levels.any())):
+            yield slice(None), layout.series
+            return
+        for level in np.unique(levels):
+            tiles = dense.select(levels == level)
+            sample = Sample(take_tile_sample(points, tiles), int(tiles.counts.sum()))
+            yield (
+                levels == level,
+                planner.layout_for(costs, self._grid, columns, sample, all_dense=True).series,
+            )
 
     def _neighbours(self, groups: list[Patches], coords: np.ndarray) -> list[np.ndarray]:
         return [find_neighbours(group.coords, coords, self._lattice.dims) for group in groups]
@@ -241,7 +253,7 @@ class ExpansionSum:
 
     def _batches(self, groups: list[Patches], tiles: Tiles) -> Iterator[tuple[Tiles, Neighbourhood]]:
         """Target tiles with the patches around them, in compact batches if those would not all fit."""
-        waiting = [(tiles, self._neighbours(groups, tiles.coords))]
+        waiting = [(tiles, self._neighbours(groups, tiles.coords))] if len(tiles.coords) else []
         while waiting:
             tiles, tables = waiting.pop()
             to_make = (table for group, table in zip(groups, tables, strict=True) if callable(group.patches))
