@@ -105,17 +105,17 @@ class Domain:
         gaussian = mixture.kernel == "gaussian"
         reach = math.sqrt(2 * math.log(4 * len(self.axes) / dropped)) if gaussian else 1.0
         maps = [self._maps(axis, reach * mixture.widest[axis]) for axis in self.axes]
-        # The log of the most that one image may err by, were the tolerance one, as a share of the ceiling.
+        # Each image's equal part of the direct term, as the log of a share of the ceiling.
         shares = table[:, 0] - mixture.log_ceiling - sum(math.log(len(each) + 1) for each in maps)
         rooms = -2 * (shares + math.log(dropped)) if gaussian else xp.full(len(targets), 1 + 1e-9)
         passes = [(~outside, precise)]
         if gaussian and rtol > 0 and targets.shape[1] <= 3:
             # Images lie in the tails, where relative accuracy is dear. Dense rows do not need it.
-            eps = max(
-                1e-12,
-                10.0 ** math.floor((max(float(shares.max()), -99) - 4) / math.log(10) + math.log10(rtol)),
-            )
-            dense = shares >= math.log(eps / (0.2 * rtol))
+            counts = xp.full(len(targets), 0.5)
+            for rows, _, _ in self._images(mixture, maps, targets, xp.flatnonzero(~outside), rooms):
+                counts[rows] += 1
+            eps = max(1e-5 * rtol, 1e-12 if mixture.scales is None else 4e-9)  # the finest in linear time
+            dense = table[:, 0] - xp.log(counts) >= mixture.log_peak + math.log(eps / (0.2 * rtol))
             passes = [
                 (~outside & ~dense, precise),
                 (~outside & dense, partial(mixture.rough_log, eps=eps, gradient=gradient)),

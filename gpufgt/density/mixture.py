@@ -8,8 +8,10 @@ import numpy as np
 
 from gpufgt._arrays import Array, namespace
 from gpufgt._devices import Device
-from gpufgt.transform import GaussTransform
 from gpufgt.transform.logarithm import LogSum
+from gpufgt.transform.peak import peak_bound
+from gpufgt.transform.plain import PlainSum
+from gpufgt.transform.scales import ScaledSum
 from gpufgt.transform.tree import Tree
 
 KERNELS = ("gaussian", "tophat", "epanechnikov")
@@ -40,7 +42,7 @@ class Mixture:
         self.heights, self.scales = device.asarray(weights), None
         self.log_unit = -_log_volume(kernel, len(bandwidth)) - float(np.log(bandwidth).sum())
         """The log of the density that a height of one stands for."""
-        self._fields: dict[float, GaussTransform] = {}
+        self._plain_sums: dict[float, PlainSum] = {}
         if scales is not None:
             self.scales = device.asarray(scales)
             self.heights, log_factor = scale_weights(self.heights, self.scales, len(bandwidth))
@@ -64,17 +66,29 @@ class Mixture:
     def rough_log(
         self, targets: Array, eps: float, *, gradient: bool = False, exclude: Array | None = None
     ) -> Array:
-        """`log` for a Gaussian f that is only within `eps` times its ceiling. Takes one option at most."""
-        if (field := self._fields.get(eps)) is None:
-            options = {"bandwidth": self.bandwidth, "eps": eps, "source_scales": self.scales}
-            field = GaussTransform(self.points, self.heights, device=self.device.name, **options)
-            self._fields = {eps: field}
-        sums = field(targets)
+        """`log` for a Gaussian f that is only within `eps` times its peak. Takes one option at most."""
+        if self.scales is not None:
+            sums = self._scaled_sum.evaluate(targets, eps, gradient=gradient)
+        else:
+            if (plain := self._plain_sums.get(eps)) is None:
+                plain = PlainSum(self.points, self.heights[:, None], self.bandwidth, eps, "auto", self.device)
+                self._plain_sums = {eps: plain}
+            sums = plain.evaluate(targets, gradient=gradient)
+        sums = sums.reshape(len(targets), -1)
         if exclude is not None:
-            sums -= self.heights[exclude] * self.device.xp.exp(-0.5 * self._squares(exclude, targets))
-        table = _logs_and_ratios(sums, field.gradient(targets) if gradient else None)
+            sums[:, 0] -= self.heights[exclude] * self.device.xp.exp(-0.5 * self._squares(exclude, targets))
+        table = _logs_and_ratios(sums[:, 0], sums[:, 1:] if gradient else None)
         table[:, 0] += self.log_unit
         return table if gradient else table[:, 0]
+
+    @cached_property
+    def log_peak(self) -> float:
+        """At least the log of the largest value of a Gaussian f."""
+        if self.scales is None:
+            return self.log_unit + math.log(
+                peak_bound(self.points, self.heights, self.bandwidth, self.device)
+            )
+        return self.log_unit + math.log(float(self._scaled_sum.error_scale(None).max()))
 
     @cached_property
     def log_ceiling(self) -> float:
@@ -85,6 +99,10 @@ class Mixture:
     def widest(self) -> np.ndarray:
         """The largest scaled bandwidth on each axis."""
         return self.bandwidth * (1.0 if self.scales is None else float(self.scales.max()))
+
+    @cached_property
+    def _scaled_sum(self) -> ScaledSum:
+        return ScaledSum(self.points, self.heights[:, None], self.bandwidth, "auto", self.device, self.scales)
 
     @cached_property
     def _log_sum(self) -> LogSum:
