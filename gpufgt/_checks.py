@@ -16,6 +16,8 @@ _CHECK_BLOCK = 1 << 20
 def require_finite(array: Array, name: str) -> None:
     """Raise a ValueError if `array` holds NaN or infinity."""
     xp = namespace(array)
+    if xp is np and array.size <= _CHECK_BLOCK and np.count_nonzero(np.isfinite(array)) == array.size:
+        return
     rows = max(1, _CHECK_BLOCK * len(array) // max(array.size, 1)) if xp is np else len(array) + 1
     for start in range(0, len(array), rows):
         finite = xp.isfinite(array[start : start + rows])

@@ -3,6 +3,7 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -47,7 +48,7 @@ class Device:
 
     def loops(self, stage: str) -> Any:
         """The module that holds this device's inner loops for `stage`."""
-        return import_module(f"gpufgt._{self.name}.{stage}")
+        return _loops(self.name, stage)
 
     def scope(self, *user_arrays: Any) -> AbstractContextManager[None]:
         """A context that selects this card and the stream on which the caller made `user_arrays`."""
@@ -68,6 +69,11 @@ class Device:
 
 
 CPU = Device("cpu")
+
+
+@cache
+def _loops(device: str, stage: str) -> ModuleType:
+    return import_module(f"gpufgt._{device}.{stage}")
 
 
 def device_of(array: Any) -> Device:
@@ -94,7 +100,7 @@ def choose_device(device: str | Device, *user_arrays: Any, cpu_seconds: float = 
         raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}')
     if device == "cpu":
         return CPU
-    cards = {card for array in user_arrays if (card := card_of(array)) is not None}
+    cards = {card for array in user_arrays if array is not None and (card := card_of(array)) is not None}
     if len(cards) > 1:
         raise ValueError(f"the arrays lie on different GPUs, {sorted(cards)}; move them to one")
     if not cards and device == "auto" and not _gpu_pays(cpu_seconds):

@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-constexpr double FARTHEST_CELL = 17592186044416.0;  // 2^44
+constexpr double FARTHEST_CELL = 4398046511104.0;  // 2^42
 
 // `cells` holds the anchor, the inverse side and the stride, three numbers each. A coordinate that is
 // too far away or not finite is clamped, and sets `stray`.

@@ -5,10 +5,10 @@ from gpufgt._plan.costs import Costs
 COSTS = Costs(
     pair=(0.1, 0.27),
     pair_row=(0.025, 0.045),
-    near_call=250e3,
+    near_call=200e3,
     near_point=10,
     near_row=25,
-    lattice_call=250e3,
+    lattice_call=150e3,
     window_point=4,
     tile_point=11,
     tile_call=250e3,

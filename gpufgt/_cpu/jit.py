@@ -42,5 +42,5 @@ def inline(helper: Loop) -> Loop:
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view, so that users' writable and read-only arrays share one compiled loop."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)
     return view

@@ -1,4 +1,4 @@
-"""Plans for points whose exact extremes are known, as they are on a GPU."""
+"""Quick plans from the points' extent alone, for calls so short that planning would be much of their time."""
 
 import math
 from functools import lru_cache
@@ -13,21 +13,25 @@ from gpufgt._plan.planner import Layout
 from gpufgt._plan.sample import Sample
 
 _PLANNING_COST = 200e3
-"""Nanoseconds that the host takes to study a sample, while the card waits."""
+"""Nanoseconds that studying a sample takes."""
 _MOST_TILES = 64
 _MODEL_POINTS = 2048
 
 
 def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample) -> Layout:
-    """`planner.layout_for`, but quicker where it can be, and saying when the window holds every point."""
+    """`planner.layout_for`, but quicker where it can be, and saying when the window holds every point.
+
+    That can be known only from exact extremes, which samples taken on a GPU have.
+    """
     whole = _window_around(grid, sample.extremes) if sample.extremes else None
-    if whole and whole.count <= _MOST_TILES and sample.count > _MODEL_POINTS:
+    guess = whole or next(planner.frames(grid, sample), None)
+    if guess and guess.count <= _MOST_TILES:
         rounded = round(2 ** (math.ceil(4 * math.log2(sample.count)) / 4))
-        layout = _layout_when_full(costs, grid.lattice, columns, whole.shape, rounded)
+        layout = _layout_when_full(costs, grid.lattice, columns, guess.shape, rounded)
         # However the points lie, a closer look could save no more than the cost beyond that of sorting them.
         saving = layout.cost - costs.lattice_call - rounded * costs.window_point
-        if layout.window and layout.window.shape == whole.shape and saving < _PLANNING_COST:
-            return layout._replace(window=whole)
+        if layout.window and layout.window.shape == guess.shape and saving < _PLANNING_COST:
+            return layout._replace(window=guess)
     layout = planner.layout_for(costs, grid, columns, sample)
     if whole and (window := layout.window):
         axes = zip(window.low, window.shape, whole.low, whole.shape, strict=True)
@@ -56,6 +60,6 @@ def _layout_when_full(
 ) -> Layout:
     """The layout of `count` points spread all over a window of `shape`, which is its dearest case."""
     sides = lattice.steps * np.array(shape[: lattice.dims])
-    points = sides * np.random.default_rng(0).uniform(0.01, 0.99, (_MODEL_POINTS, lattice.dims))
+    points = sides * np.random.default_rng(0).uniform(0.01, 0.99, (min(count, _MODEL_POINTS), lattice.dims))
     grid = Grid(lattice, np.ones(AXES), np.zeros(AXES))
     return planner.layout_for(costs, grid, columns, Sample(points, count))

@@ -1,6 +1,7 @@
 """Choose, by estimated cost, the method of a call, and the window and box side of its sources and targets."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from gpufgt._plan.series import Series, series_on_offer
 
 _MOST_FRAME_TILES = 1 << 15
 _MOST_BUCKETS = 1 << 24
+_ONE = np.ones(1)
 _MARGIN = 0.02
 """How much farther than the sample the points are taken to reach, as a share of its range."""
 
@@ -46,7 +48,15 @@ def near_cost(
     return sorting + fetching + 1.2 * direct_cost(costs, eps, dims, outputs, pairs)
 
 
-_ONE = np.ones(1)
+def least_near_cost(
+    costs: Costs, eps: float, reach: np.ndarray, outputs: int, sources: Sample, targets: Sample
+) -> float:
+    """`near_cost` if the points were spread evenly over their common range: quick to find, and seldom higher."""
+    pairs = float(sources.count * targets.count)
+    for width, *ends in zip(reach.tolist(), *sources.ranges[0], *targets.ranges[0], strict=True):
+        pairs *= 3 * width / (max(ends) - min(ends) + 2 * width)
+    sorting = costs.near_call + (sources.count + targets.count) * costs.near_point
+    return sorting + direct_cost(costs, eps, len(reach), outputs, pairs / 2)
 
 
 def cells_for(reach: np.ndarray, sources: Sample, targets: Sample) -> Cells:
@@ -85,9 +95,9 @@ def grid_for(lattice: Lattice, bandwidth: np.ndarray, sample: Sample | None) -> 
     return Grid(lattice, np.array(step), np.array(phase, np.float64))
 
 
-def _frames(grid: Grid, sample: Sample) -> list[Window]:
+def frames(grid: Grid, sample: Sample) -> Iterator[Window]:
     """The blocks of tiles around the sample, less and less of its tails included."""
-    frames, steps, limit = [], grid.lattice.steps, grid.farthest_tile - 2
+    steps, limit = grid.lattice.steps, grid.farthest_tile - 2
     axes = list(zip(grid.step.tolist(), grid.phase.tolist(), strict=True))
     for lows, highs in sample.ranges:
         first, shape = [0] * AXES, [1] * AXES
@@ -99,15 +109,13 @@ def _frames(grid: Grid, sample: Sample) -> list[Window]:
             first[axis] = math.floor(start)
             shape[axis] = math.floor(end) - first[axis] + 1
         else:
-            frame = Window(tuple(first), tuple(shape))
-            if frame.count <= _MOST_FRAME_TILES and frame not in frames:
-                frames.append(frame)
-    return frames
+            if math.prod(shape) <= _MOST_FRAME_TILES:
+                yield Window(tuple(first), tuple(shape))
 
 
 def frame_for(grid: Grid, sample: Sample, count: int) -> Window:
     """The tiles that a sort of `count` points counts in a plain array. The rest are found by hashing."""
-    fitting = (frame for frame in _frames(grid, sample) if frame.count <= 64 + count // 4)
+    fitting = (frame for frame in frames(grid, sample) if frame.count <= 64 + count // 4)
     return next(fitting, Window((0,) * AXES, (1,) * AXES))
 
 
@@ -201,8 +209,8 @@ def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_de
 
     fewest_terms = min(price.per_tile * price.series.terms for price in prices) * columns
     most_tiles = min(count / dense_from + 1, costs.window_terms / fewest_terms)
-    frames = [] if all_dense else _frames(grid, sample)
-    window = next((frame for frame in frames if frame.count <= most_tiles), None)
+    fitting = (frame for frame in frames(grid, sample) if frame.count <= most_tiles)
+    window = None if all_dense else next(fitting, None)
     core = window and sample.within(*_bounds(grid, window))
     if window and core:
         by_box = by_box if core is sample else core.crowding(unit, sides[:-1])

@@ -11,6 +11,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
+from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES, CROSS_SHARE, SERIES_SHARE, Lattice
 
 BLOCK = (4, 2, 1)
@@ -41,13 +42,13 @@ class Series:
     error: float
     """What the dropped terms cost on one side, with half of the error that two sides make together."""
 
-    @property
+    @lazy
     def boxes(self) -> tuple[int, int, int]:
         """Boxes along x, y and z of a tile."""
         count, dims = self.lattice.steps // self.box_steps, self.lattice.dims
         return count, count if dims > 1 else 1, count if dims > 2 else 1
 
-    @property
+    @lazy
     def terms(self) -> int:
         return len(self.blocks) * BLOCK_TERMS
 

@@ -13,7 +13,7 @@ series. Sparse points write to it or read from it one by one.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._checks import require_finite
 from gpufgt._devices import CPU
+from gpufgt._lazy import lazy
 from gpufgt._plan import extent, planner
 from gpufgt._plan.lattice import CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
 from gpufgt._plan.layout import Grid, Neighbourhood, Output, Tiles, neighbour_offsets
@@ -169,7 +170,7 @@ class ExpansionSum:
         groups, sparse = self._expand(layout, dense_from, math.inf)
         return groups, sparse and sparse.rows()
 
-    @cached_property
+    @lazy
     def _expanded(self) -> _Expanded:
         sources, grid = self._sources, self._grid
         groups, sparse = self._expand(self._layout, self._dense_sources, self._budget)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from gpufgt._arrays import Array
 from gpufgt._checks import require_finite
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt._plan import planner
 from gpufgt._plan.lattice import AXES, ROUNDING_SHARE, lattice_for
 from gpufgt._plan.layout import Output
@@ -95,7 +96,7 @@ class PlainSum:
         in_numpy = self._device.name == "cpu" and self._method in ("auto", "direct") and pairs <= TINY_PAIRS
         return in_numpy or not pairs * self._weights.shape[1]
 
-    @cached_property
+    @lazy
     def _sources(self) -> Sources:
         return Sources(self._points, self._weights, self._bandwidth, self._device)
 
@@ -140,7 +141,8 @@ class PlainSum:
             if gradient not in self._near:
                 self._near[gradient] = NearSum(sources, None, eps, 1 - ROUNDING_SHARE, gradient)
             near = self._near[gradient]
-            if planner.near_cost(costs, eps, near.reach, outputs, sources.sample, sample) < lowest:
+            call_near = (costs, eps, near.reach, outputs, sources.sample, sample)
+            if planner.least_near_cost(*call_near) < lowest and planner.near_cost(*call_near) < lowest:
                 explain = partial(Explanation.of_one_route, "near", eps, near.cut_off)
                 best = _Plan(partial(near.write, targets, None, sample), explain)
         return best
@@ -148,7 +150,7 @@ class PlainSum:
     def _explain_direct(self) -> Explanation:
         return Explanation.of_one_route("direct", ROUNDING_SHARE * self._eps)
 
-    @cached_property
+    @lazy
     def _packed(self) -> Array:
         if self._device.name == "cpu":  # On a GPU, the survey has checked them.
             require_finite(self._points, "sources")
@@ -172,7 +174,7 @@ class PlainSum:
                 return None
         return _Plan(partial(self._write_tree, targets), partial(Explanation.of_one_route, "near", self._eps))
 
-    @cached_property
+    @lazy
     def _tree(self) -> "Tree":
         from gpufgt.transform.tree import Tree
 

@@ -1,13 +1,13 @@
 """The sources of a plain transform, as every route takes them."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._checks import require_finite
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt._plan.costs import Costs
 from gpufgt._plan.layout import Output, Weights
 from gpufgt._plan.sample import Sample, take_sample
@@ -62,7 +62,7 @@ class Sources:
         scales = [2.0 ** -min(max(exponent, -1000), 1000) for exponent in exponents]
         self.weights = Weights(weights, np.array(scales), tuple(low < 0 for low in lows))
 
-    @cached_property
+    @lazy
     def sample(self) -> Sample:
         return checked_sample(self.points, "sources")
 
