@@ -46,15 +46,16 @@ struct Moments {
         if (lost != 0) atomicAdd(carries + at, lost);
     }
 
-    // Adds order[start:stop], which is at most EACH points for each of LANES lanes.
+    // Adds `count` sorted points from `start` on, or as many as EACH for each of LANES lanes.
     template <int EACH, int LANES>
-    __device__ void add_run(int box, int start, int stop) const {
+    __device__ void add_run(int box, int start, int count) const {
         const auto corner = boxes.corner_of(box);
-        const int first = start + lane_index() % LANES;
+        const int* const run = order + start;
+        const int first = lane_index() % LANES;
         Chebyshev<Real, DIM> own[EACH];
 #pragma unroll
         for (int k = 0; k < EACH; ++k) {
-            const Point* point = points + i64(order[min(first + k * LANES, stop - 1)]) * DIM;
+            const Point* point = points + i64(run[min(first + k * LANES, count - 1)]) * DIM;
 #pragma unroll
             for (int axis = 0; axis < DIM; ++axis) {
                 own[k].twice[axis] = boxes.template twice_place<Real>(corner, point[axis], axis);
@@ -64,7 +65,7 @@ struct Moments {
 #pragma unroll
             for (int k = 0; k < EACH; ++k) {
                 const int i = first + k * LANES;
-                own[k].start(i < stop ? Real(weights(order[i], column)) : Real(0));
+                own[k].start(i < count ? Real(weights(run[i], column)) : Real(0));
             }
             const i64 first_term = (i64(box) * columns + column) * blocks * 8;
             walk_series(rows, blocks, own, [&](int block) {
@@ -114,13 +115,13 @@ moments(const Point* points, const Weight* weights, int weight_stride, double fi
         if (item >= box_count) start += ((position - start) / RUN + 1) * RUN;
         const int left = stop - start;
         if (left > 2 * WARP) {
-            sums.template add_run<EACH, WARP>(box, start, stop);
+            sums.template add_run<EACH, WARP>(box, start, left);
         } else if (left > 0) {
-            sums.template add_run<2, WARP>(box, start, stop);
+            sums.template add_run<2, WARP>(box, start, left);
         }
     }
     for (int box = thread_index(); box < box_count; box += thread_count()) {
-        const int start = starts[box], stop = starts[box + 1];
-        if (stop > start && stop - start <= THIN) sums.template add_run<THIN, 1>(box, start, stop);
+        const int count = starts[box + 1] - starts[box];
+        if (count > 0 && count <= THIN) sums.template add_run<THIN, 1>(box, starts[box], count);
     }
 }

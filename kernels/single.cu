@@ -68,8 +68,8 @@ spread(const Point* __restrict__ points, const Weight* weight_values, int weight
             own_factor = weights(row, blockIdx.x % columns);
 #pragma unroll
             for (int axis = 0; axis < DIM; ++axis) {
-                const auto footprint = Footprint<Real>::of(points[row * DIM + axis],
-                                                           origins[3 * piece + axis], lengths[axis], sizes);
+                const double value = points[row * DIM + axis], origin = origins[3 * piece + axis];
+                const auto footprint = Footprint<Real>::of(value, origin, lengths[axis], sizes);
                 if (axis < 2) footprints[threadIdx.x][axis] = footprint;
                 if (axis == 2) own_factor *= half_at(footprint, blockIdx.z);
             }
@@ -135,8 +135,8 @@ read_lattice(const Point* __restrict__ points, const int* __restrict__ order,
     int corner = 0;
 #pragma unroll
     for (int axis = DIM - 1; axis >= 0; --axis) {
-        const auto footprint =
-            Footprint<Real>::of(points[row * DIM + axis], origins[3 * tile + axis], lengths[axis], sizes);
+        const double value = points[row * DIM + axis], origin = origins[3 * tile + axis];
+        const auto footprint = Footprint<Real>::of(value, origin, lengths[axis], sizes);
         corner = corner * sizes[2 - axis] + footprint.first;
         for (int touched = lane_index(); touched < span; touched += WARP) {
             const Real gap = footprint.gap(touched, pad, lengths[3]),

@@ -115,7 +115,7 @@ sweep_to_lattice(const Real* __restrict__ by_box, const int* __restrict__ edges,
 // their first two axes.
 // Checked as: <float>; <double>
 template <typename Real>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 4)
 gather_patches(const Real* __restrict__ patches, const int* __restrict__ neighbours, int columns,
                int planes, int rows, int length, int steps, int side, bool add,
                Real* __restrict__ gathered) {

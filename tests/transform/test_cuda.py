@@ -105,7 +105,7 @@ def test_a_kept_field_does_no_more_work_on_its_sources(hostcuda):
     assert hostcuda.waits == 1
 
 
-@pytest.mark.parametrize(("dims", "most_launches", "most_bytes"), [(2, 21, 6), (3, 37, 18)])
+@pytest.mark.parametrize(("dims", "most_launches", "most_bytes"), [(2, 21, 6), (3, 31, 20)])
 def test_ten_million_points(hostcuda, monkeypatch, dims, most_launches, most_bytes):
     """Only the host's side is run. Memory is in bytes a point, beyond the inputs and the result."""
     hostcuda.multiprocessors, count = 132, 10_000_000
@@ -183,6 +183,27 @@ def test_tiles_go_in_batches(cuda, monkeypatch, method):
     )
     assert_right(got, sources, targets, weights, 0.2)
     assert [name for name, _ in launches].count("gather_patches") >= 2
+
+
+def test_all_four_routes_in_one_call(cuda, monkeypatch):
+    """At a GPU's prices, anything small enough for the host executor is summed directly."""
+    monkeypatch.setattr("gpufgt._cuda.costs.COSTS", choose_device("cpu").loops("costs").COSTS)
+    rng = np.random.default_rng(1)
+    sources, targets = rng.standard_normal((2, 30_000, 2))
+    # Each side has a second cluster, which meets only a few of the other side's points, and a thin halo.
+    sources[:8000] += 3000
+    targets[:8000] -= 3000
+    sources[-10:] -= 3000
+    targets[-10:] += 3000
+    sources[-60:-10] = 500 * rng.standard_normal((50, 2))
+    targets[-60:-10] += sources[-60:-10]
+    weights = rng.standard_normal(len(sources))
+    field = GaussTransform(sources, weights, bandwidth=0.8, eps=EPS, device="cuda")
+    routes = field.explain(targets).routes
+    assert min(routes[name] for name in ("near", "hermite", "taylor", "hermite-taylor")) > 0
+    some = np.r_[0:30_000:500, -60:0]
+    want = direct_sum(sources, targets[some], weights, 0.8)[0]
+    assert_within(field(targets)[some], want, EPS * peak(sources, weights, 0.8))
 
 
 def test_tables_shrink_to_fit_a_small_card(hostcuda):

@@ -39,6 +39,13 @@ def test_gradients_of_five_columns_far_from_zero(cuda, dims, eps, source_count, 
     check(sources, targets, rng.standard_normal((source_count, 5)), np.linspace(1, 3, dims), eps)
 
 
+def test_values_in_many_dimensions(cuda):
+    rng = np.random.default_rng(4)
+    sources, targets, weights = rng.random((70, 30)), rng.random((5, 30)), rng.standard_normal(70)
+    got = gauss_transform(sources, targets, weights, bandwidth=1.0, eps=1e-12, method="direct", device="cuda")
+    assert_within(got, direct_sum(sources, targets, weights, 1.0)[0], 1e-12 * peak(sources, weights, 1.0))
+
+
 def test_coordinates_beyond_float32_stay_apart(cuda):
     base = np.array([1e40, -1e40, 1e300, 1.7e308, -1.7e308]).view(np.int64)
     points = (base[:, None] ^ [0, 1, 1 << 21, 1 << 42]).view(float).reshape(-1, 1) * [1, 0]

@@ -6,7 +6,7 @@ from numpy.polynomial.chebyshev import chebvander
 
 from gpufgt._devices import choose_device
 from gpufgt._plan.lattice import lattice_for
-from gpufgt._plan.layout import Buckets, Cells, Grid, Window
+from gpufgt._plan.layout import Buckets, Cells, Grid, Output, Window
 from gpufgt._plan.series import series_on_offer
 from gpufgt.transform.expansions import find_neighbours
 from gpufgt.transform.sources import Sources
@@ -179,7 +179,7 @@ def test_translation_adds_the_carries(cuda, loops):
     assert (first == second).all()
 
 
-WAYS = [("window", "window"), ("window", "sorted"), ("tiles", "tiles"), ("single", "single")]
+WAYS = [("window", "window"), ("window", "sorted"), ("tiles", "single"), ("single", "tiles")]
 
 
 @pytest.mark.parametrize(("source_way", "target_way"), WAYS)
@@ -229,6 +229,22 @@ def test_through_the_lattice(cuda, loops, monkeypatch, dims, eps, source_way, ta
     allowed = eps * peak(sources, weights, BANDWIDTH[:dims])
     assert_within(got[:, :, 0], values, allowed)
     assert_within(got[:, :, 1:], gradients, allowed[:, None] / BANDWIDTH[:dims])
+
+
+def test_a_lone_target_that_rounding_left_outside_reads_within_its_patch(cuda, loops):
+    grid = grid_of(2, 1e-4)
+    lattice, inside = grid.lattice, cuda.asarray(at_steps(grid, np.ones((1, 2))))
+    tiles = loops("partition").by_tile(inside, None, grid, ANY_FRAME)
+    around = [
+        (cuda.ones((1, 1, *lattice.patch_shape), np.float32), find_neighbours(tiles.coords, tiles.coords, 2))
+    ]
+    for place in (-1e-9, lattice.steps + 1e-9):
+        output = Output(cuda.zeros((1, 1)), 1, np.ones(1), np.zeros(1))
+        loops("single").read(
+            around, cuda.asarray(at_steps(grid, np.full((1, 2), place))), grid, tiles, output
+        )
+        # On each axis, the sum of half a Gaussian over the lattice is its integral.
+        assert_within(output.values.get(), np.array([np.pi * (lattice.height / lattice.spacing) ** 2]), 1e-3)
 
 
 def test_gather_adds_the_overlapping_patches(cuda, loops):
