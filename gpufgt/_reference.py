@@ -7,7 +7,7 @@ import numpy as np
 
 _PAIRS_AT_ONCE = 1 << 16  # a block stays in the cache
 _LOWEST_EXPONENT = -700.0  # np.exp is many times slower where it underflows
-_PROBES = 32
+_PROBES = 16
 
 
 def squared_distances(sources: np.ndarray, targets: np.ndarray, bandwidth: Any) -> Iterator[np.ndarray]:
@@ -49,7 +49,10 @@ def direct_log_density(samples: np.ndarray, targets: np.ndarray, bandwidth: Any)
 
 
 class SpotCheck:
-    """The exact transform at up to `count` evenly spaced targets, to measure a result's error by."""
+    """The exact transform at `count` of the targets, or at all if they are fewer, to measure an error by.
+
+    Most are evenly spaced rows. A few are the targets nearest to some sources, where errors are largest.
+    """
 
     def __init__(
         self,
@@ -60,9 +63,14 @@ class SpotCheck:
         count: int,
         scales: Any = 1.0,
     ) -> None:
-        self.rows = np.linspace(0, len(targets) - 1, min(count, len(targets))).astype(int)
-        self.values = direct_sum(sources, targets[self.rows], weights, bandwidth, scales)
         probes = sources[:: -(-len(sources) // _PROBES)]
+        self.rows = np.arange(len(targets))
+        if count < len(targets):
+            blocks = squared_distances(targets, probes[: max(1, count // 8)], bandwidth)
+            nearest = np.concatenate([block.argmin(axis=1) for block in blocks])
+            spaced = np.linspace(0, len(targets) - 1, count - len(nearest)).astype(int)
+            self.rows = np.concatenate([spaced, nearest])
+        self.values = direct_sum(sources, targets[self.rows], weights, bandwidth, scales)
         heights = direct_sum(sources, probes, abs(weights), bandwidth, scales)
         self.peak = np.maximum(heights.max(axis=0), abs(self.values).max(axis=0))
         """At most P, the peak of the transform of |weights|, so that no error is understated."""

@@ -26,6 +26,8 @@ def sandbox(tmp_path, monkeypatch):
     """Examples may write files, open figures and set the number of threads."""
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
+    for budget in ("_REPEAT_SECONDS", "_LONGEST_DIRECT_SECONDS"):  # no one reads the times here
+        monkeypatch.setattr(f"gpufgt._timing.{budget}", 0)
     threads = gpufgt.get_num_threads()
     yield
     gpufgt.set_num_threads(threads)

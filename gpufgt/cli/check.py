@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     print("Devices: " + "; ".join(map(describe, devices)))
     if args.device == "auto" and (reason := why_no_gpu()):
         print(f"No GPU: {reason}.")
-    print("A first call compiles its loops unless they are cached, so a new install takes minutes, once.")
+    print("First calls compile their loops and cache them, which on a new install takes a minute or two.")
 
     failed: list[str] = []
     for device in devices:

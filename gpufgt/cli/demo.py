@@ -4,6 +4,7 @@ import argparse
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -25,7 +26,7 @@ _SPOTS, _COLOUR_SPOTS = 200, 5000
 _CROSSING_FRAME, _LATER_FRAME = 48, 60
 _PATCHES = {
     "sky": demo_picture.Patch((8, 6, 632, 27), (120, 185, 245)),
-    "lake": demo_picture.Patch((365, 215, 530, 285), (30, 120, 160)),
+    "lake": demo_picture.Patch((360, 248, 525, 282), (30, 120, 160)),
     "roof": demo_picture.Patch((212, 364, 298, 388), (255, 165, 50)),
     "wood": demo_picture.Patch((110, 194, 310, 226), (190, 40, 60)),
     "leaves": demo_picture.Patch((50, 365, 190, 420), (165, 205, 65)),
@@ -68,7 +69,7 @@ def _density(photo: np.ndarray, device: Device) -> tuple[np.ndarray, float]:
     points = color.coordinates(photo, "rgs").reshape(-1, 3)
     count, ones, there = len(points), np.ones(len(points)), device.asarray(points)
     print(f"\nColour density of all {count:,} pixels of a photo against themselves", flush=True)
-    options = {"bandwidth": _BANDWIDTH, "eps": _EPS, "device": device.name}
+    options: dict[str, Any] = {"bandwidth": _BANDWIDTH, "eps": _EPS, "device": device.name}
     timed = time_call(partial(gauss_transform, there, there, **options), device)
     _report_time(timed, f" for {count**2:.2g} pairs in 3-D")
     density, plan = to_host(timed.result), SingleUse(there, **options).explain(there)

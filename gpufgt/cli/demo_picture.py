@@ -73,7 +73,7 @@ def _mark_patches(photo: np.ndarray, patches: dict[str, Patch]) -> np.ndarray:
 
 def _heat_map(density: np.ndarray) -> np.ndarray:
     logs = np.log(density.clip(1))  # a pixel adds 1 to its own density
-    stops = np.linspace(*np.quantile(logs, (0.005, 1)), len(_HEAT))
+    stops = np.linspace(np.quantile(logs, 0.005), logs.max(), len(_HEAT))
     return np.stack([np.interp(logs, stops, channel) for channel in _HEAT.T], axis=-1).astype(np.uint8)
 
 

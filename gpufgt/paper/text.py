@@ -24,7 +24,7 @@ _NOTES = f"""\
 N sources and N targets, in float64. Times are the best of several warm, whole calls.
 NumPy is a direct sum in plain NumPy. Direct is gpufgt's method="direct" at the same eps, on the same device.
 ~ marks a time extrapolated from a smaller sum by the number of pairs, and a speed-up that rests on one.
-Errors are the largest at {SPOTS} targets against NumPy, as a share of the transform's peak; eps bounds them.
+Errors are the largest at up to {SPOTS} targets against NumPy, as a share of the peak; eps bounds them.
 The break-even N is the first row from which the transform is always at least {CLEAR_LEAD} times as fast."""
 
 

@@ -80,7 +80,7 @@ def people(detector: bool) -> Case:
     frames, identities, parts = _scene()
     judged = slice(20, 38)
 
-    def detections(index: int) -> list[tuple[int, ...]] | None:
+    def detections(index: int) -> list[tuple] | None:
         bodies = (np.nonzero(identities[index] == walker) for walker in (1, 2))
         return (
             [(x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1) for y, x in bodies if len(x)]
