@@ -30,7 +30,7 @@ def crowd(rows, people):
     ranks = -(-people // 8)
     height = min(0.3, 0.8 / ranks)
     for number in range(people):
-        x, y = (number % 8 + 0.5) / 8, 0.97 - 0.95 / ranks * (number // 8) - 0.01 * (number % 2)
+        x, y = 0.15 + number % 8 / 10, 0.97 - 0.95 / ranks * (number // 8) - 0.01 * (number % 2)
         walked = (-1) ** number * 0.8 * height * 9 / 16 * FRAMES / 30
         outfit = Outfit(*(tuple(rng.integers(10, 150, 3)) for _ in range(2)))
         walkers.append(Walker(outfit, height, [(1, x, y), (FRAMES, x + walked, y)]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufgt import _people_layout as layout
 from gpufgt._cpu.arrangement import clamp
-from gpufgt._cpu.jit import frozen, jit
+from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import run_chunks
 from gpufgt._people_layout import COLUMNS, DECISIVE, FLOOR, ROWS, Trust
 
@@ -174,20 +174,47 @@ def _label(
                     line[c, k] = claims[slot, r, c, k] + np.float32(down - r) * (
                         claims[slot, r + 1, c, k] - claims[slot, r, c, k]
                     )
-            step, origin = 1 / body[layout.CELL], body[layout.LEFT] - 0.5 + 0.5 * body[layout.CELL]
-            for x in range(left, right):
-                across = clamp((x - origin) * step, 0, COLUMNS - 1.001)
-                c = int(across)
-                share = np.float32(across - c)
-                prior = line[c, layout.PRIOR] + share * (line[c + 1, layout.PRIOR] - line[c, layout.PRIOR])
-                contrast = line[c, layout.CONTRAST] + share * (
-                    line[c + 1, layout.CONTRAST] - line[c, layout.CONTRAST]
-                )
-                if contrast + (trust.keep + prior / 2 if mask[y, x] else 2 * prior - trust.fill) < 0:
-                    continue
-                score = prior + line[c, layout.OWN] + share * (line[c + 1, layout.OWN] - line[c, layout.OWN])
-                if parts[y, x] == 0 or score > best[x]:
-                    # Within this person's shape, those behind must do better by a margin to show through.
-                    best[x] = score + max(DECISIVE / 2 + prior, 0.0)
-                    part = line[c, layout.PART] + share * (line[c + 1, layout.PART] - line[c, layout.PART])
-                    identities[y, x], parts[y, x] = identity, int(part + 0.5)
+            _label_row(mask[y], line, body, identity, left, right, trust, best, identities[y], parts[y])
+
+
+@inline
+def _label_row(
+    mask: np.ndarray,
+    line: np.ndarray,
+    body: np.ndarray,
+    identity: int,
+    left: int,
+    right: int,
+    trust: Trust,
+    best: np.ndarray,
+    identities: np.ndarray,
+    parts: np.ndarray,
+) -> None:
+    """Label one person's pixels in one row, a span between two cell centres at a time."""
+    cell, stop = body[layout.CELL], left
+    for span in range(-1, COLUMNS):
+        a, b = line[max(span, 0)], line[min(span + 1, COLUMNS - 1)]
+        origin = body[layout.LEFT] + (span + 0.5) * cell - 0.5
+        start, stop = stop, right if span == COLUMNS - 1 else min(max(math.ceil(origin + cell), left), right)
+        own, contrast, prior, part = a[0], a[1], a[2], a[3]
+        to_own, to_contrast, to_prior, to_part = b[0] - own, b[1] - contrast, b[2] - prior, b[3] - part
+        # Most spans could label no pixel outside the mask, and those pixels then cost one test.
+        may_fill = contrast + 2 * prior + max(to_contrast + 2 * to_prior, 0.0) >= trust.fill
+        step = 1 / cell
+        for x in range(np.uint64(start), np.uint64(stop)):
+            if not (mask[x] or may_fill):
+                continue
+            share = (x - origin) * step
+            shape = prior + share * to_prior
+            if (
+                contrast
+                + share * to_contrast
+                + (trust.keep + shape / 2 if mask[x] else 2 * shape - trust.fill)
+                < 0
+            ):
+                continue
+            score = own + share * to_own + shape
+            if parts[x] == 0 or score > best[x]:
+                # Within this person's shape, those behind must do better by a margin to show through.
+                best[x] = score + max(DECISIVE / 2 + shape, 0.0)
+                identities[x], parts[x] = identity, int(part + share * to_part + 0.5)

@@ -1,7 +1,6 @@
 """The paper's person model: three blobs, one above the other, each with its own colour density."""
 
 import numpy as np
-from scipy import ndimage
 
 from gpufgt import _people_layout as layout
 from gpufgt._devices import Device
@@ -19,6 +18,7 @@ _BODY_ROWS = slice((layout.ROWS - layout.BODY) // 2, (layout.ROWS + layout.BODY)
 _DOWN = (np.arange(layout.BODY) + 0.5) / layout.BODY
 _ASIDE = np.abs(np.arange(layout.COLUMNS) + 0.5 - layout.COLUMNS / 2) / layout.BODY
 _NEAR_SPINE = _ASIDE < 0.08
+_SURROUNDING_WEIGHTS = np.array([1, 0.02, 1e-6, 0.02])  # by mark; only a lack of background lets others in
 
 
 class Appearance:
@@ -100,18 +100,30 @@ class Appearance:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Pixels of the body and their rows. Those near the silhouette's edge are drawn less often."""
         marks = marks[_BODY_ROWS]
-        inward = np.minimum(ndimage.distance_transform_cdt(marks == layout.FOREGROUND), 3) / 3
+        own = marks == layout.FOREGROUND
+        inner = _shrink(own)
+        inward = (own.view(np.uint8) + inner + _shrink(inner)) / 3
         gaps = (marks == layout.BACKGROUND) & _NEAR_SPINE
         half_widths = self.girth * np.take(layout.HALF_WIDTHS, self._blob_of_rows())
         shape = np.clip((half_widths[:, None] - _ASIDE) / layout.RAMP + 0.2, 0, 1)
-        running = np.cumsum(shape * (inward.clip(0) + gap_weight * gaps + 1e-6))
+        running = np.cumsum(shape * (inward + gap_weight * gaps + 1e-6))
         cells = np.searchsorted(running, (np.arange(_DRAWN) + 0.5) / _DRAWN * running[-1])
         return colors[_BODY_ROWS].reshape(-1, 3)[cells], cells // layout.COLUMNS
 
     def _surroundings(self, colors: np.ndarray, marks: np.ndarray) -> ColorModel:
-        weights = np.where(marks == layout.BACKGROUND, 1, np.where(marks == layout.OUTSIDE, 1e-6, 0.02))
+        weights = _SURROUNDING_WEIGHTS.take(marks)
         weights[_BODY_ROWS, 0.2 * self.girth > _ASIDE] = 0
-        return _model(colors, weights)
+        return _model(colors[1::3, 1::3], weights[1::3, 1::3])
+
+
+def _shrink(cells: np.ndarray) -> np.ndarray:
+    """The cells whose four neighbours are set as well."""
+    inner = cells.copy()
+    inner[1:] &= cells[:-1]
+    inner[:-1] &= cells[1:]
+    inner[:, 1:] &= cells[:, :-1]
+    inner[:, :-1] &= cells[:, 1:]
+    return inner
 
 
 def _model(pixels: np.ndarray, weights: np.ndarray | None = None) -> ColorModel:

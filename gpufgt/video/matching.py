@@ -16,7 +16,7 @@ from gpufgt.video.windows import Windows
 
 MOST_PEOPLE = 1000
 
-_NOISE = np.array([0.045, 0.025, 0.04])  # a detector's error in centre and height, in body heights
+_NOISE = np.array([0.05, 0.03, 0.05])  # a detector's error in centre and height, in body heights
 _GATE = 16.0  # of twice the negative log-likelihood of the place
 _WEAK_WEIGHT = 0.35  # towards a new person, of a box whose score is in the lowest quarter
 _WORST_COST = 22.0
@@ -78,6 +78,9 @@ class Matcher:
 
         # Detectors often put a second, weaker box on someone whom they have found already.
         inside = overlaps(detections[:, :4], np.array(matched)).max(axis=1, initial=0)
+        # They also draw one box round two people who overlap.
+        plain = np.array([track.box for track in tracks if track.support > 0.3]).reshape(-1, 4)
+        free &= ~((overlaps(plain, detections[:, :4]) > 0.75) & (plain[:, 3:] > 0.6 * height)).any(axis=0)
         weights = np.where(strong, 1.0, _WEAK_WEIGHT)
         weights[(sure & (inside < 0.2)) | (strong & (clock.frames == 1))] = math.inf
         rows = np.column_stack([places, aspects * height, weights])

@@ -24,7 +24,7 @@ _FROM_PIXELS = Trust(sharpness=40.0, camouflage=0.3, ghost=0.2, keep=20.0, fill=
 _WITH_DETECTOR = Trust(sharpness=15.0, camouflage=0.7, ghost=0.5, keep=3.0, fill=0.5)
 _LEAST_SUPPORT = 0.15  # for someone to count as seen
 _LEAST_CONTRAST = 0.25  # for a shape in the mask to count as more than a shadow or a place just left
-_SAMPLING_SECONDS = 0.4
+_SAMPLING_SECONDS = 0.6
 _DETECTOR_SECONDS = 2.0  # for this long after a detector has spoken, only it brings in new people
 _CPU_SECONDS_A_PIXEL = 1e-6  # over a few hundred frames: the first frame decides for a whole video
 
