@@ -13,7 +13,7 @@ def pulls(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slopes in `sums` (n, k, 1 + d) times `weights`, (n, k) or (1, k), summed over the columns.
 
-    Returns them in the dtype of `points` (n, d), and the float64 (d,) sum of their products with `points - centre`.
+    Returns them in the dtype of `points` (n, d), and their float64 (d,) moment about `centre`.
     """
     result, arrays = np.empty_like(points), (frozen(sums), frozen(weights), frozen(points), centre)
 

@@ -30,7 +30,7 @@ _FINEST_EPS, _FINEST_FLOAT32_EPS = 1e-12, 0.999999e-6
 _FEW_VALUES = 1 << 15
 """PyTorch handles up to this many on one thread."""
 
-# The bandwidth's formula multiplies errors by the lever: the bandwidths from the centre to the farthest point.
+# The bandwidth's formula multiplies errors by the lever: the points' reach from the centre, in bandwidths.
 _PLAIN_LEVER = 16
 """Beyond this, the transforms are made finer to match."""
 _LONGEST_LEVER = 1000
@@ -54,7 +54,7 @@ class Tensors(NamedTuple):
 
 @dataclass
 class Passes:
-    """The forward and backward passes of one call. It holds no tensors, so that PyTorch can track them all."""
+    """The two passes of one call. It holds no tensors, so that PyTorch can track them all."""
 
     tracked: Tensors
     """Whether each argument needs a gradient."""

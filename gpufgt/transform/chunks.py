@@ -1,4 +1,4 @@
-"""A transform that is too large for one pass: its checked settings, its memory plan, and the reading of a chunk."""
+"""A transform in chunks: its checked settings, its memory plan, and the reading of a chunk."""
 
 import math
 import mmap
@@ -24,7 +24,7 @@ DEFAULT_MEMORY = 1 << 30
 LEAST_MEMORY = 1 << 20
 
 _LATTICE_FACTOR = 0.317
-"""Of eps. Chunks may use any of seven series, and the errors of different series add: see docs/large-data.md."""
+"""Of eps. Chunks may use any of seven series, whose errors add: see docs/large-data.md."""
 _SKIPPED_SHARE = 0.04
 """Of eps, for the chunks that are out of reach."""
 _MOST_ROWS = 1 << 24
@@ -69,7 +69,7 @@ class Job:
 
     @property
     def summary_bytes(self) -> int:
-        """The most that a summary may take and still be merged further. Merging needs several times as much."""
+        """The largest summary that is merged further. Merging needs several times as much."""
         return self.memory // 10
 
     @property
@@ -90,7 +90,7 @@ class Job:
         )
 
     def in_reach(self, box: np.ndarray, other: np.ndarray) -> bool:
-        """Whether points in two boxes, each (2, d) lows and highs, are close enough to matter to each other."""
+        """Whether points in two boxes, each (2, d) lows and highs, can matter to each other."""
         with np.errstate(over="ignore"):
             gaps = np.maximum(box[0] - other[1], other[0] - box[1])
         if self.scaled or self.method == "direct":

@@ -1,7 +1,7 @@
 """The transform of Dask arrays, as a lazy graph that any Dask scheduler can run.
 
-Each chunk of sources is reduced to a summary, the summaries merge up a tree, and the root is evaluated at each chunk
-of targets. A summary that grows too large to merge leaves the tree, and meets every chunk of targets by itself.
+Each chunk of sources is reduced to a summary, the summaries merge up a tree, and the root is evaluated at
+each chunk of targets. A summary that grows too large leaves the tree, and meets each chunk by itself.
 """
 
 import math
@@ -32,7 +32,7 @@ from gpufgt.transform.summary import Summary, SummarySum, merge, summarise
 
 _FAN_IN = 8
 _SPARE_TASKS, _SPARE_TASKS_PER_CHUNK = 4096, 16
-"""How many tasks a graph may hold for summaries that leave the tree. They do nothing where expansions serve."""
+"""How many tasks a graph may hold for summaries that leave the tree. They idle where expansions serve."""
 _FLOAT64 = np.dtype(np.float64)
 
 _Key = tuple[str, int]
@@ -56,8 +56,8 @@ class _Graph(dict[_Key, tuple[Any, ...]]):
         return key
 
     def as_array(self, step: str, rows: tuple[int, ...], meta: Any, inputs: list[Any]) -> da.Array:
-        """The array whose chunks are the tasks of `step`, numbered from 0, and whose rows are like `meta`'s."""
-        name, tasks = self.name(step), dict[tuple[Any, ...], Any](self.items())
+        """The array whose chunks are the tasks of `step`, numbered from 0, with rows like `meta`'s."""
+        name, tasks = self.name(step), dict[Any, Any](self)
         for number in range(len(rows)):
             tasks[(name, number, *[0] * (meta.ndim - 1))] = tasks.pop((name, number))
         layers = HighLevelGraph.from_collections(
@@ -87,25 +87,21 @@ def transform(
         _Node(graph.add("summarise", partial(summarise, job, first), *keys), rows * job.source_bytes)
         for first, rows, keys in _chunks(ours)
     ]
-    summaries = _merge_all(graph, job, leaves, len(theirs[0].chunks[0]))
-    for number, (first, _, (points, scales)) in enumerate(_chunks(theirs)):
-        if len(summaries) == 1:
-            task = partial(_evaluate_only, job, first), summaries[0], points, scales
-        else:
-            chunk, total = (
-                graph.add("check", partial(check_chunk, job, "target", first), points, scales),
-                None,
-            )
-            for summary in summaries:
-                total = graph.add("accumulate", partial(_accumulate, job), summary, chunk, total)
-            task = partial(_finish, job), total, points  # type: ignore[assignment]
-        graph.add("gauss_transform", *task, number=number)
+    root, *others = _merge_all(graph, job, leaves, len(theirs[0].chunks[0]))
+    # Where the others turn out empty, their tasks pass only None around, and so draw no targets to a worker.
+    needed = graph.add("needed", any, [graph.add("present", bool, key) for key in others]) if others else None
+    for number, (first, _, keys) in enumerate(_chunks(theirs)):
+        chunk = graph.add("check", partial(_check_if, job, first), needed, *keys) if others else None
+        total = None
+        for summary in others:
+            total = graph.add("accumulate", partial(_accumulate, job), summary, chunk, total)
+        graph.add("gauss_transform", partial(_finish, job, first), root, total, *keys, number=number)
     meta = like(np.empty((0, *job.row_shape), job.dtype), theirs[0]._meta)
     return graph.as_array("gauss_transform", theirs[0].chunks[0], meta, ours + theirs)
 
 
 def map_targets(function: Callable[[Any, Any], Any], targets: Any, scales: Any) -> da.Array:
-    """`function(targets, scales)` as a lazy array. The graph holds one copy of `function`, however many chunks."""
+    """`function(targets, scales)` as a lazy array. The graph holds one copy of `function`."""
     targets, scales = sliceable(targets, "targets"), sliceable(scales, "target_scales")
     points = stand_in(targets, "targets")
     meta = function(points[:0] if points.ndim else points, None)
@@ -119,7 +115,7 @@ def map_targets(function: Callable[[Any, Any], Any], targets: Any, scales: Any) 
 
 
 def _by_rows(arrays: list[Any], most: int) -> list[Any]:
-    """Dask arrays that are cut at the same rows, and nowhere else. The first one's longer chunks are split."""
+    """Dask arrays that are cut at the same rows, and nowhere else. No chunk is longer than `most`."""
     lengths = next((array.chunks[0] for array in arrays if is_dask(array)), (len(arrays[0]),))
     pieces = [(length, -(-length // most)) for length in lengths]
     rows = tuple((length + i) // count for length, count in pieces for i in range(count)) or (0,)
@@ -203,28 +199,30 @@ def _if_oversized(limit: int, oversized: bool, summary: Summary | None) -> Summa
 def _require_fit(job: Job, summary: Summary) -> Summary:
     if summary.nbytes > job.summary_bytes:
         raise MemoryError(
-            f"the sources cover too many bandwidths for a summary of {job.summary_bytes:,} bytes. Raise max_memory "
-            f'from {job.memory:,}, or pass method="near" to sum every pair of chunks that are within reach.'
+            f"the sources cover too many bandwidths for a summary of {job.summary_bytes:,} bytes. Raise "
+            f'max_memory from {job.memory:,}, or pass method="near" to sum the pairs of chunks within reach.'
         )
     return summary
 
 
-def _evaluate_only(job: Job, first_row: int, summary: Summary, points: Any, scales: Any) -> Any:
-    targets = check_chunk(job, "target", first_row, points, scales)
-    return like(SummarySum(job, summary).evaluate(targets, job.dtype), points)
+def _check_if(job: Job, first_row: int, needed: bool, points: Any, scales: Any) -> Chunk | None:
+    return check_chunk(job, "target", first_row, points, scales) if needed else None
 
 
-def _accumulate(job: Job, summary: Summary | None, targets: Chunk, total: np.ndarray | None) -> np.ndarray:
-    if total is None:
-        total = np.zeros((len(targets.points), *job.row_shape))
+def _accumulate(job: Job, summary: Summary | None, targets: Chunk, total: Any) -> np.ndarray | None:
     if summary is None or not job.in_reach(summary.box, targets.box):
         return total
+    sums = SummarySum(job, summary).evaluate(targets, _FLOAT64)
     # Not in place: a task's inputs must survive it, since it may be run again.
-    return total + SummarySum(job, summary).evaluate(targets, _FLOAT64)
+    return sums if total is None else sums + total
 
 
-def _finish(job: Job, total: np.ndarray, points: Any) -> Any:
-    return like(total.astype(job.dtype, copy=False), points)
+def _finish(job: Job, first_row: int, root: Summary | None, total: Any, points: Any, scales: Any) -> Any:
+    targets = check_chunk(job, "target", first_row, points, scales)
+    if root is not None and total is None:
+        return like(SummarySum(job, root).evaluate(targets, job.dtype), points)
+    total = np.zeros((len(targets.points), *job.row_shape)) if total is None else total
+    return like(np.asarray(_accumulate(job, root, targets, total), job.dtype), points)
 
 
 def _itself(value: Any) -> Any:

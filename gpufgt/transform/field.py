@@ -136,7 +136,7 @@ class GaussTransform:
         self._log_sums: dict[Device, list[LogSum]] = {}
 
     def __call__(self, targets: Any, *, target_scales: Any = None) -> Any:
-        """The values at `targets`: (m,) or (m, k), within `eps * P`. They are differentiable in PyTorch targets."""
+        """The values at `targets`: (m,) or (m, k), within `eps * P`. PyTorch can differentiate them."""
         if handler_for(targets) == "autograd":
             return _module("autograd").evaluate(self, targets, target_scales)
         return _by_chunks(partial(self._evaluate, gradient=False), targets, target_scales)
@@ -190,7 +190,7 @@ class GaussTransform:
         return self.__dict__ | {"_sums": {}, "_scaled_sums": {}, "_log_sums": {}}
 
     def _evaluate(self, targets: Any, target_scales: Any, gradient: bool, with_values: bool = False) -> Any:
-        """The values, the gradients, or `with_values` a last axis that holds each value and then its gradient."""
+        """Values or gradients. `with_values` puts each value before its gradient on the last axis."""
         device = self._choose_device(targets, target_scales)
         with device.scope(targets, target_scales):
             points = self._check_targets(targets)
@@ -293,7 +293,7 @@ def _module(handler: Handler) -> Any:
 
 
 def _by_chunks(function: Callable[[Any, Any], Any], targets: Any, target_scales: Any) -> Any:
-    """`function(targets, target_scales)`, chunk by chunk if the targets are a Dask array or a large mapped file."""
+    """`function(targets, target_scales)`, in chunks if the targets are a Dask array or a large mapped file."""
     handler = handler_for(targets)
     if handler in ("distributed", "streaming"):
         return _module(handler).map_targets(function, targets, target_scales)
@@ -303,6 +303,6 @@ def _by_chunks(function: Callable[[Any, Any], Any], targets: Any, target_scales:
 def _within_limit(points: Array, name: str) -> Array:
     if len(points) > MAX_POINTS:
         raise ValueError(
-            f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. gauss_transform takes more, in chunks."
+            f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. gauss_transform has none."
         )
     return points

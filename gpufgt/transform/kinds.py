@@ -1,4 +1,4 @@
-"""Spot the inputs that need more than one pass in memory: tensors in a graph, Dask arrays and mapped files."""
+"""Spot the inputs that take a path of their own: tensors in a graph, Dask arrays and mapped files."""
 
 import mmap
 import sys
@@ -52,7 +52,7 @@ def is_tracked(value: Any) -> bool:
 
 
 def releasable_map(array: object) -> mmap.mmap | None:
-    """The map under `array`, if dropping its pages loses nothing. Edits to a copy-on-write map would be lost."""
+    """The map under `array`, if dropping its pages loses nothing. A copy-on-write map would lose edits."""
     holder, mapping = _owner(array)
     shared = isinstance(holder, np.memmap) and holder.mode != "c"
     return mapping if shared and hasattr(mmap, "MADV_DONTNEED") else None

@@ -1,7 +1,7 @@
 """Take inputs through the transform a chunk at a time, in bounded host and device memory.
 
-One pass reduces the sources to a summary, and one more evaluates it at the targets. If the summary would not fit,
-each chunk of targets meets the chunks of sources within its reach instead.
+One pass reduces the sources to a summary, and one more evaluates it at the targets. If the summary would
+not fit, each chunk of targets meets the chunks of sources within its reach instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -81,7 +81,7 @@ def map_targets(function: Callable[[Any, Any], Any], targets: np.ndarray, scales
 
 
 def _runs(count: int, step: int) -> Iterator[slice]:
-    """Equal runs of at most `step` rows. No rows make one empty run, so that the other inputs are still checked."""
+    """Equal runs of at most `step` rows. No rows make one empty run, so the sources still get checked."""
     pieces = max(1, -(-count // step))
     return (slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces))
 
@@ -107,7 +107,7 @@ def _summary_of_all(job: Job, inputs: Inputs) -> Summary | None:
 
 
 class _ChunkPairs:
-    """Reads the sources anew for each chunk of targets, but for the runs that the first reading put out of reach."""
+    """Reads the sources anew for each chunk of targets, but for runs that are known to be out of reach."""
 
     def __init__(self, job: Job, inputs: Inputs) -> None:
         self._job, self._inputs = job, inputs

@@ -1,11 +1,10 @@
 """Reduce chunks of sources to summaries, merge those, and evaluate one at any targets.
 
-The transform is linear, so when all chunks share a grid, the lattice patches of their crowded tiles simply add. Sources
-in other tiles are carried along as they are, until merging makes their tiles crowded too.
+The transform is linear, so when all chunks share a grid, the lattice patches of their crowded tiles simply
+add. Sources in other tiles are carried along as they are, until merging makes their tiles crowded too.
 """
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from gpufgt._arrays import Array, to_host
 from gpufgt._checks import check_weights
 from gpufgt._devices import CPU, Device, choose_device
+from gpufgt._lazy import lazy
 from gpufgt._plan import planner
 from gpufgt._plan.lattice import AXES, CUT_OFF_SHARE, Lattice
 from gpufgt.transform.chunks import Chunk, Job, check_chunk, checked_extremes, counting_from
@@ -23,7 +23,7 @@ from gpufgt.transform.scales import ScaledSum
 from gpufgt.transform.sources import Sources, checked_sample
 
 _PAIR_SHARE = 0.8
-"""Of eps, divided among the summaries that have no lattice. The rest is for skipped chunks and the result's dtype."""
+"""Of eps, divided among summaries without a lattice. The rest is for skipped chunks and rounding."""
 
 
 class Summary(NamedTuple):
@@ -104,7 +104,7 @@ def _condense(job: Job, summary: Summary) -> Summary:
         return summary
     row_bytes = (summary.points[:1].nbytes + summary.weights[:1].nbytes) or 1
     crowded = 8 * columns * math.prod(lattice.patch_shape) / row_bytes
-    if count < crowded:
+    if count < crowded or _company(job, lattice, summary.points) < crowded / 8:
         return summary
     device = _device_for(job)
     with device.scope():
@@ -118,6 +118,12 @@ def _condense(job: Job, summary: Summary) -> Summary:
     coords, patches = _add_patches([(summary.coords, summary.patches), *made])
     points, weights = summary.points.take(rows, axis=0), summary.weights[rows]
     return summary._replace(points=points, weights=weights, coords=coords, patches=patches)
+
+
+def _company(job: Job, lattice: Lattice, points: np.ndarray) -> float:
+    """An estimate of how many sources share the tile of an average one. Sorting lone ones gains nothing."""
+    tile = job.bandwidth * lattice.spacing * lattice.steps
+    return checked_sample(points, "sources").crowding(tile, np.ones(1))[0].pairs / len(points)
 
 
 def _device_for(job: Job) -> Device:
@@ -135,7 +141,7 @@ def _expansions(job: Job, lattice: Lattice, sources: Sources, known: list[Patche
 
 
 class SummarySum:
-    """The transform of a summary's sources, with the work on them kept from one chunk of targets to the next."""
+    """The transform of a summary's sources, with the work on them kept from call to call."""
 
     def __init__(self, job: Job, summary: Summary) -> None:
         self._job, self._summary, self._device = job, summary, _device_for(job)
@@ -158,7 +164,7 @@ class SummarySum:
                 sums = self._sum.evaluate(points, dtype, job.gradient)
             return to_host(sums).reshape(shape)
 
-    @cached_property
+    @lazy
     def _sum(self) -> "_LatticeSum | ScaledSum | PlainSum":
         job, summary, device = self._job, self._summary, self._device
         if job.lattice:

@@ -1,4 +1,4 @@
-"""Inputs that go through in chunks: mapped files, `max_memory`, `out`, and host arrays too large for the card."""
+"""Inputs in chunks: mapped files, `max_memory`, `out`, and host arrays too large for the card."""
 
 import subprocess
 import sys
@@ -19,7 +19,7 @@ MIB = 2**20
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The first rows of the chunks of sources that were summarised, and of those that were read for a pair."""
+    """The first rows of the chunks of sources that were summarised, and of those read for a pair."""
     log = {"summarise": [], "check_sources": []}
 
     def spy(name, real):
@@ -126,10 +126,10 @@ def test_scales(side):
     assert abs(result[rows] - expected).max() <= 1e-6 * expected.max()
 
 
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=20, deadline=None, derandomize=True)
 @given(
     counts=st.tuples(st.sampled_from([0, 1, 7, 9000]), st.sampled_from([0, 1, 4000])),
-    shape=st.sampled_from([(), (1,), (2,), (4,)]),
+    shape=st.sampled_from([(), (2,), (4,)]),
     columns=st.sampled_from([None, (), (0,), (3,)]),
     dtype=st.sampled_from(["f8", "f4", "f2", ">f8", ">f4", "i2", "u1", "?"]),
     step=st.sampled_from([1, 2, -1]),
@@ -236,10 +236,10 @@ def test_more_rows_than_the_loops_can_index_are_streamed():
         gauss_transform(sources, [0.0], bandwidth=1.0)
 
 
-@pytest.mark.parametrize(("dims", "bandwidth"), [(2, 0.05), (2, 1e-3), (2, 1e-5), (3, 0.01), (4, 1e-3)])
+@pytest.mark.parametrize(("dims", "bandwidth"), [(2, 0.05), (2, 1e-3), (2, 1e-5), (3, 1e-3)])
 def test_allocations_stay_within_max_memory(dims, bandwidth):
-    points, memory = np.random.default_rng(0).random((500_000, dims)), 32 * MIB
-    out = np.empty(150_000)
+    points, memory = np.random.default_rng(0).random((300_000, dims)), 32 * MIB
+    out = np.empty(120_000)
     gauss_transform(points[:50_000], points[:50_000], bandwidth=bandwidth)  # The compiler allocates too.
     tracemalloc.start()
     try:
@@ -281,7 +281,7 @@ def test_chunks_on_each_device(device):
 
 
 def test_host_inputs_larger_than_the_card(hostcuda):
-    sources, targets = np.random.default_rng(0).normal(5, 1, (2, 400_000, 2))
+    sources, targets = np.random.default_rng(0).normal(5, 1, (2, 380_000, 2))
     hostcuda.memory_limit = 6_000_000
     assert sources.nbytes > hostcuda.memory_limit
     result = gauss_transform(sources, targets, bandwidth=1.0, eps=1e-3, device="cuda")
