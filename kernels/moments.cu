@@ -50,22 +50,23 @@ struct Moments {
     template <int EACH, int LANES>
     __device__ void add_run(int box, int start, int count) const {
         const auto corner = boxes.corner_of(box);
-        const int* const run = order + start;
         const int first = lane_index() % LANES;
         Chebyshev<Real, DIM> own[EACH];
 #pragma unroll
         for (int k = 0; k < EACH; ++k) {
-            const Point* point = points + i64(run[min(first + k * LANES, count - 1)]) * DIM;
+            const i64 row = order[start + min(first + k * LANES, count - 1)];
+            const Point* point = points + row * DIM;
 #pragma unroll
             for (int axis = 0; axis < DIM; ++axis) {
                 own[k].twice[axis] = boxes.template twice_place<Real>(corner, point[axis], axis);
             }
         }
+#pragma unroll 1
         for (int column = 0; column < columns; ++column) {
 #pragma unroll
             for (int k = 0; k < EACH; ++k) {
                 const int i = first + k * LANES;
-                own[k].start(i < count ? Real(weights(run[i], column)) : Real(0));
+                own[k].start(i < count ? Real(weights(order[start + i], column)) : Real(0));
             }
             const i64 first_term = (i64(box) * columns + column) * blocks * 8;
             walk_series(rows, blocks, own, [&](int block) {
@@ -94,7 +95,7 @@ struct Moments {
 // only. `items` counts the boxes, and then the multiples of RUN below the number of points.
 // Checked as: <float, 2, float, float>; <float, 3, float, float>; <double, 3, double, double>
 template <typename Real, int DIM, typename Point, typename Weight>
-__global__ void __launch_bounds__(MOMENT_THREADS)
+__global__ void __launch_bounds__(MOMENT_THREADS, 3)
 moments(const Point* points, const Weight* weights, int weight_stride, double first_scale,
         const double* scales, int columns, const int* order, const int* __restrict__ starts,
         int box_count, Values<double, 9> lengths, Values<int, 5> sizes, const double* origins,
