@@ -1,6 +1,7 @@
 """Tilted interpolation on the CPU. `gpufgt.transform.tilted` explains the method and its symbols."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def sample(
         np.empty(count, np.bool_),
         np.empty((count, rule.columns, len(rule.nodes) ** len(unit))),
     )
-    tree = layout.points, layout.low, layout.high, layout.starts, *masses, unit
+    tree = layout.points, layout.low, layout.high, layout.starts, masses.points, masses.nodes, unit
     settings = rule.nodes, rule.slack, rule.rounding, rule.budget
     step = max(1, min(count // 16, _TERMS_AT_ONCE // len(masses.points) // max(values[0].size, 256)))
 
@@ -47,7 +48,8 @@ def sample(
     def job(piece: int, arrays: tuple[np.ndarray, np.ndarray]) -> None:
         rows = slice(piece * step, (piece + 1) * step)
         places = cells.centres[rows], cells.halves[rows], cells.tilts[rows]
-        _sample_cells(*tree, *places, accepted[rows], values[rows], *settings, *arrays)
+        arguments = *tree, *places, accepted[rows], values[rows], *settings, *arrays
+        _sample_cells(*arguments)
 
     run_jobs(job, -(-count // step), scratch)
     return accepted, values
@@ -103,12 +105,12 @@ def _sample_cells(
 
 
 @inline
-def _absolute(value: simd.Vector) -> simd.Vector:
+def _absolute(value: Any) -> Any:
     return simd.maximum(value, 0.0 - value)
 
 
 @inline
-def _relative_miss(y: simd.Vector, order: int, scale: float) -> simd.Vector:
+def _relative_miss(y: Any, order: int, scale: float) -> Any:
     """The error of interpolating 2^(y z) on |z| <= 1, over 2^y. `scale` is 2 (ln 2 / 2)^order / order!."""
     y = simd.minimum(y, 64.0)
     fourth = (y * y) * (y * y)

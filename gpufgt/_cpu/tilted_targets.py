@@ -1,5 +1,7 @@
 """The last step of tilted interpolation on the CPU: from a cell's nodes to its targets, 16 at a time."""
 
+from typing import Any
+
 import numpy as np
 
 from gpufgt._cpu import simd
@@ -59,9 +61,7 @@ def interpolate_leaves(
 
 
 @inline
-def _lagrange_basis(
-    z: simd.Vector, nodes: np.ndarray, scaling: np.ndarray, basis: np.ndarray, at: int
-) -> None:
+def _lagrange_basis(z: Any, nodes: np.ndarray, scaling: np.ndarray, basis: np.ndarray, at: int) -> None:
     before = after = simd.splat(basis, 1.0)
     for node in range(len(nodes)):
         simd.store(basis, at + node * LEAF, before * simd.item(scaling, node))

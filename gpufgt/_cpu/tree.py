@@ -1,5 +1,7 @@
 """Building the bounding-box tree on the CPU, and the distances that every walk of it needs."""
 
+from typing import Any
+
 import numpy as np
 
 from gpufgt._cpu import simd
@@ -160,7 +162,7 @@ def power_above(exponent: float) -> float:
 
 
 @inline
-def add_square(total: simd.Vector, offset: simd.Vector, unfused: bool) -> simd.Vector:
+def add_square(total: Any, offset: Any, unfused: bool) -> Any:
     """`unfused` rounds the square first, as scikit-learn does; `maximum` keeps LLVM from fusing it."""
     return total + (simd.maximum(offset * offset, 0.0) if unfused else offset * offset)
 
@@ -188,20 +190,20 @@ def leaf_squares(
 
 
 @inline
-def leaf_moment(points: np.ndarray, leaf: int, axis: int, target: np.ndarray, weights: np.ndarray) -> float:
-    """The sum over a leaf of `weights` times the offset from the target along one axis."""
+def leaf_moments(points: np.ndarray, leaf: int, axis: int, target: np.ndarray, weights: np.ndarray) -> Any:
+    """Four partial sums over a leaf of `weights` times the offset from the target along one axis."""
     at, here = (leaf * points.shape[1] + axis) * LEAF, simd.item(target, axis)
     even = odd = simd.splat(points, 0.0)
     for lane in range(0, LEAF, 8):
         even += simd.load(weights, lane) * (simd.load(points, at + lane) - here)
         odd += simd.load(weights, lane + 4) * (simd.load(points, at + lane + 4) - here)
-    return simd.total(even + odd)
+    return even + odd
 
 
 @inline
 def nearest_squares(
     low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray, unfused: bool
-) -> simd.Vector:
+) -> Any:
     """Lower bounds on `leaf_squares` within four nodes from `node` on."""
     total = simd.splat(low, 0.0)
     for axis in range(len(unit)):

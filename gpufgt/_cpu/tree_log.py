@@ -9,7 +9,7 @@ from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.tree import (
     NOTHING,
     child_entry,
-    leaf_moment,
+    leaf_moments,
     leaf_squares,
     nearest_squares,
     power_above,
@@ -153,7 +153,7 @@ def _log_sums(
                         simd.store(terms, lane, term * simd.load(points, sharpness_at + lane))
                 subtotal = simd.total(subtotals)
                 for axis in range(len(pull)):
-                    pull[axis] += leaf_moment(points, index, axis, target, terms)
+                    pull[axis] += simd.total(leaf_moments(points, index, axis, target, terms))
             subtotal -= lost
             total, lost = total + subtotal, (total + subtotal - total) - subtotal
         out[row, 0] = top + np.log2(total)

@@ -1,6 +1,7 @@
 """Sums that walk the tree once for each target, with vectors across a leaf or a node's children."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gpufgt._cpu.tree import (
     NOTHING,
     add_square,
     child_entry,
-    leaf_moment,
+    leaf_moments,
     leaf_squares,
     nearest_squares,
     unpack,
@@ -26,8 +27,8 @@ _PACKET = 32
 def over_targets(job: Callable[[slice], None], layout: Layout, count: int) -> None:
     """Run `job` on slices of the targets, each done within a second even if it meets every point."""
     longest = max(1, 1_000_000_000 // layout.points.size)
-    worth_a_thread = max(8, 300_000 // layout.points.size)
-    chunk = min(longest, max(worth_a_thread, count // 16))
+    worth_a_thread = max(4, 300_000 // layout.points.size)
+    chunk = min(longest, max(worth_a_thread, count // 8))
     run_chunks(lambda start, stop: job(slice(start, stop)), count, chunk)
 
 
@@ -42,8 +43,8 @@ def ball_sums(
     shift: bool,
 ) -> np.ndarray:
     """Sums of w (1 - curvature * square) where square <= limit, and of that times offset: (m, 1 [+ d])."""
-    out = np.zeros((len(targets), 1 + shift * len(unit)))
-    arrays, targets = (*layout, weights, moments, unit), frozen(targets)
+    out = np.empty((len(targets), 1 + shift * len(unit)))
+    arrays, targets = (*layout[:3], layout.starts, weights, moments, unit), frozen(targets)
     over_targets(
         lambda rows: _ball_sums(*arrays, targets[rows], limit, curvature, out[rows]), layout, len(out)
     )
@@ -82,7 +83,7 @@ def gauss_sums(
 @inline
 def _farthest_squares(
     low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray
-) -> simd.Vector:
+) -> Any:
     total = simd.splat(low, 0.0)
     for axis in range(len(unit)):
         here = simd.item(target, axis)
@@ -93,23 +94,38 @@ def _farthest_squares(
 
 
 @inline
-def _add_whole_node(
+def _accumulate(sums: np.ndarray, row: int, value: Any) -> None:
+    simd.store(sums, 4 * row, simd.load(sums, 4 * row) + value)
+
+
+@inline
+def _add_whole_nodes(
     low: np.ndarray,
     moments: np.ndarray,
     node: int,
     target: np.ndarray,
     unit: np.ndarray,
     curvature: float,
+    overhang: Any,
     sums: np.ndarray,
 ) -> None:
-    squares = moments[2, node]
-    for axis in range(len(unit)):
-        corner = (low[axis, node] - target[axis]) * unit[axis]
-        squares += corner * (corner * moments[1, node] + 2 * moments[3 + axis, node])
-    value = moments[0, node] - curvature * squares
-    sums[0] += value
+    """Add those of four nodes whose `overhang` is not positive. Moments are in units, and so is the shift."""
+    stride, value = low.shape[1], simd.load(moments, node)
+    if curvature:
+        squares = simd.load(moments, 2 * stride + node)
+        for axis in range(len(unit)):
+            corner = (simd.load(low, axis * stride + node) - simd.item(target, axis)) * simd.item(unit, axis)
+            first = simd.load(moments, (3 + axis) * stride + node)
+            squares += corner * (corner * simd.load(moments, stride + node) + 2.0 * first)
+        value -= curvature * squares
+    _accumulate(sums, 0, simd.where_less(0.0, overhang, 0.0, value))
     for axis in range(len(sums) - 1):
-        sums[1 + axis] += value * (low[axis, node] - target[axis]) + moments[3 + axis, node] / unit[axis]
+        shift = (
+            value * (simd.load(low, axis * stride + node) - simd.item(target, axis)) * simd.item(unit, axis)
+        )
+        if not curvature:
+            shift += simd.load(moments, (3 + axis) * stride + node)
+        _accumulate(sums, 1 + axis, simd.where_less(0.0, overhang, 0.0, shift))
 
 
 @jit
@@ -117,7 +133,6 @@ def _ball_sums(
     points: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
-    single: np.ndarray,
     starts: np.ndarray,
     weights: np.ndarray,
     moments: np.ndarray,
@@ -127,16 +142,18 @@ def _ball_sums(
     curvature: float,
     out: np.ndarray,
 ) -> None:
-    stack, terms = np.empty(STACK, np.int64), np.empty(LEAF)
-    nearest, farthest = np.empty(FANOUT), np.empty(FANOUT)
+    stack, terms, cut = np.empty(STACK, np.int64), np.empty(LEAF), np.empty(FANOUT)
+    target, sums = np.empty(len(unit)), np.empty((out.shape[1], 4))
     # The Epanechnikov shift would need third moments, except where all of a node's points coincide.
-    moments_suffice = curvature == 0 or out.shape[1] == 1
+    moments_suffice = curvature == 0 or len(sums) == 1
     for row in range(len(targets)):
-        target, sums = targets[row], out[row]
+        for axis in range(len(unit)):
+            target[axis] = targets[row, axis]
+        sums[:] = 0
         stack[0], depth = len(starts) - 1, 1
         while depth:
             depth -= 1
-            level, index = unpack(stack[depth])
+            level, index = unpack(simd.item(stack, depth))
             if level == 0:
                 leaf_squares(points, index, target, unit, True, terms)
                 subtotal = simd.splat(terms, 0.0)
@@ -146,22 +163,23 @@ def _ball_sums(
                     term = simd.where_less(limit, square, 0.0, term)
                     simd.store(terms, lane, term)
                     subtotal += term
-                sums[0] += simd.total(subtotal)
+                _accumulate(sums, 0, subtotal)
                 for axis in range(len(sums) - 1):
-                    sums[1 + axis] += leaf_moment(points, index, axis, target, terms)
+                    moment = leaf_moments(points, index, axis, target, terms)
+                    _accumulate(sums, 1 + axis, moment * simd.item(unit, axis))
                 continue
-            first = starts[level - 1] + index * FANOUT
+            first = simd.item(starts, level - 1) + index * FANOUT
             for lane in range(0, FANOUT, 4):
-                simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit, True))
-                simd.store(farthest, lane, _farthest_squares(low, high, first + lane, target, unit))
+                nearest = nearest_squares(low, high, first + lane, target, unit, True)
+                farthest = simd.maximum(_farthest_squares(low, high, first + lane, target, unit), nearest)
+                overhang = farthest - simd.minimum(farthest if moments_suffice else nearest, limit)
+                _add_whole_nodes(low, moments, first + lane, target, unit, curvature, overhang, sums)
+                simd.store(cut, lane, simd.where_less(limit, nearest, 0.0, overhang))
             for child in range(FANOUT):
-                if nearest[child] > limit:
-                    continue
-                if farthest[child] <= limit and (moments_suffice or single[first + child]):
-                    _add_whole_node(low, moments, first + child, target, unit, curvature, sums)
-                else:
-                    stack[depth] = child_entry(level, index, child)
-                    depth += 1
+                simd.put(stack, depth, child_entry(level, index, child))
+                depth += simd.item(cut, child) > 0
+        for part in range(len(sums)):
+            out[row, part] = simd.total(simd.load(sums, 4 * part)) / (unit[part - 1] if part else 1.0)
 
 
 @inline
@@ -239,7 +257,7 @@ def _gauss_sums(
                         subtotal += term
                     _add_compensated(sums, lost, at, simd.total(subtotal))
                     for axis in range(width - 1):
-                        moment = leaf_moment(points, index, axis, target, terms) * sharpness
+                        moment = simd.total(leaf_moments(points, index, axis, target, terms)) * sharpness
                         _add_compensated(sums, lost, at + 1 + axis, moment)
             for child in range(FANOUT if level else 0):
                 stack[depth], members[depth] = child_entry(level, index, child), child_members[child]

@@ -5,7 +5,6 @@ a small share of it, its log is certified. The other targets go to the tree, whi
 """
 
 import math
-from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES
 from gpufgt.transform import gridding, tilted
 from gpufgt.transform.pairs import TINY_PAIRS, Pairs
@@ -119,28 +119,28 @@ class LogSum:
         """The log at each source of the sum over all the other sources: float64 (n,)."""
         return self.evaluate(self._sources, rtol, exclude=self._device.xp.arange(len(self._sources)))
 
-    @cached_property
+    @lazy
     def _tree(self) -> Tree:
         return Tree(self._sources, self._weights, self._bandwidth, self._device, self._scales)
 
-    @cached_property
+    @lazy
     def _heaviest(self) -> float:
         return float(self._weights.max())
 
-    @cached_property
+    @lazy
     def _heights(self) -> Array:
         """The weights over the heaviest, which keeps the fast pass clear of overflow and underflow."""
         return self._weights if self._heaviest == 1 else self._weights / self._heaviest
 
-    @cached_property
+    @lazy
     def _mean_height(self) -> float:
         return float(self._heights.mean())
 
-    @cached_property
+    @lazy
     def _peak(self) -> float:
         return peak_bound(self._sources, self._heights, self._bandwidth, self._device)
 
-    @cached_property
+    @lazy
     def _scaled(self) -> ScaledSum:
         heights = self._heights[:, None]
         return ScaledSum(self._sources, heights, self._bandwidth, "auto", self._device, self._scales)

@@ -12,7 +12,6 @@ bandwidths, in linear time, or a walk of the tree over its nearby pairs, whichev
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from numpy.typing import DTypeLike
 from gpufgt._arrays import Array, as_array, to_host
 from gpufgt._checks import LARGEST_BANDWIDTH, SMALLEST_BANDWIDTH
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES
 from gpufgt.transform.bands import Band, ScaleRule, scale_rule, split_into_bands
 from gpufgt.transform.explanation import Explanation
@@ -129,7 +129,7 @@ class ScaledSum:
         plain = Explanation.of_one_route("near", eps)
         return replace(plain, routes=dict.fromkeys(plain.routes, 0.0) | routes)
 
-    @cached_property
+    @lazy
     def source_bands(self) -> list[Band]:
         return split_into_bands(self._scales)
 
@@ -143,7 +143,7 @@ class ScaledSum:
             peaks[band.rows] = peak_bound(self._sources, weights, self._bandwidth * band.high, self._device)
         return peaks
 
-    @cached_property
+    @lazy
     def _mean_band_peak(self) -> float:
         peaks = []
         for band in self.source_bands:

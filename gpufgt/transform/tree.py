@@ -6,13 +6,13 @@ Everything here takes checked arrays that lie on the tree's device, and runs ins
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt._plan.planner import direct_cost
 from gpufgt._tree_layout import FANOUT, LEAF, MAX_POINTS, UNIT, Layout, LogMasses
 
@@ -171,7 +171,7 @@ class Tree:
                 squares *= self._sharpness(target_scales[rows])[:, None]
         return float((squares < self._cutoff(eps)).mean())
 
-    @cached_property
+    @lazy
     def log_masses(self) -> LogMasses:
         xp = self.device.xp
         # A mass that overflows is an upper bound all the same, but must not meet an infinite distance.
@@ -180,14 +180,14 @@ class Tree:
             nodes = xp.log2(self._climb(leaves, 0.0, lambda children, _: children.sum(axis=-1)))
             return LogMasses(xp.log2(self._weights[0]), xp.minimum(nodes, 1024.0 + math.log2(self.count)))
 
-    @cached_property
+    @lazy
     def _places(self) -> Array:
         """Where each of the given points lies in the tree's order."""
         places = self.device.xp.empty(self.count, np.int64)
         places[self._order] = self.device.xp.arange(self.count)
         return places
 
-    @cached_property
+    @lazy
     def _ball(self) -> tuple[float, Array]:
         """A radius and the factors on offsets that go with it.
 
