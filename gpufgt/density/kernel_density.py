@@ -16,6 +16,7 @@ from gpufgt._arrays import Array, like, namespace, to_host
 from gpufgt._checks import check_bandwidth
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._estimators import check_sample_weight, check_samples, empty_like
+from gpufgt._lazy import lazy
 from gpufgt.density.bandwidth import abramson_scales, equivalent_radius, select_bandwidth
 from gpufgt.density.domain import Domain
 from gpufgt.density.mixture import KERNELS, DeviceCache, Mixture, cpu_seconds, normalize, other_weights
@@ -140,7 +141,7 @@ class KernelDensity(neighbors.KernelDensity):
             _ = self.tree_
         return self
 
-    @cached_property
+    @lazy
     def tree_(self) -> Any:
         """scikit-learn's tree over the points that have weight."""
         points, weights = to_host(self._points), to_host(self._weights)

@@ -1,13 +1,13 @@
 """A normalised mixture of kernels on one device: what every estimator evaluates."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpufgt._arrays import Array, namespace
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt.transform.logarithm import LogSum
 from gpufgt.transform.peak import peak_bound
 from gpufgt.transform.plain import PlainSum
@@ -81,7 +81,7 @@ class Mixture:
         table[:, 0] += self.log_unit
         return table if gradient else table[:, 0]
 
-    @cached_property
+    @lazy
     def log_peak(self) -> float:
         """At least the log of the largest value of a Gaussian f."""
         if self.scales is None:
@@ -90,29 +90,29 @@ class Mixture:
             )
         return self.log_unit + math.log(float(self._scaled_sum.error_scale(None).max()))
 
-    @cached_property
+    @lazy
     def log_ceiling(self) -> float:
         """The log of what f would reach if all the points coincided."""
         return self.log_unit + math.log(float(self.heights.sum()))
 
-    @cached_property
+    @lazy
     def widest(self) -> np.ndarray:
         """The largest scaled bandwidth on each axis."""
         return self.bandwidth * (1.0 if self.scales is None else float(self.scales.max()))
 
-    @cached_property
+    @lazy
     def _scaled_sum(self) -> ScaledSum:
         return ScaledSum(self.points, self.heights[:, None], self.bandwidth, "auto", self.device, self.scales)
 
-    @cached_property
+    @lazy
     def _log_sum(self) -> LogSum:
         return LogSum(self.points, self.heights, self.bandwidth, self.device, self.scales)
 
-    @cached_property
+    @lazy
     def _tree(self) -> Tree:
         return Tree(self.points, self.heights, self.bandwidth, self.device, self.scales)
 
-    @cached_property
+    @lazy
     def _slope_tree(self) -> Tree:
         if self.scales is None:
             return self._tree

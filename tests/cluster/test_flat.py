@@ -13,6 +13,7 @@ from sklearn.datasets import load_sample_image, make_blobs
 
 from gpufgt import MeanShift, estimate_bandwidth, get_bin_seeds, mean_shift
 from gpufgt._arrays import to_host
+from gpufgt._devices import choose_device
 
 BLOBS = make_blobs(80, n_features=3, centers=4, random_state=0)[0]
 
@@ -182,3 +183,14 @@ def test_any_layout_and_degenerate_data(shape, dtype, stride, spread, bin_seedin
     assert estimate_bandwidth(points) == pytest.approx(
         cluster.estimate_bandwidth(np.float64(points)), abs=1e-4
     )
+
+
+def test_cells_keep_their_numbers_from_batch_to_batch(device, to_device):
+    points, sides = RandomState(0).randint(-20, 20, (900, 2)) / 2, np.array([1.0, 0.0])
+    cells, numbers = choose_device(device).loops("groups").Cells(sides, len(points)), {}
+    for batch in np.split(points, 3):
+        known = len(numbers)
+        wanted = [numbers.setdefault((round(x), y), len(numbers)) for x, y in batch]
+        firsts, found = cells.add(to_device(batch))
+        assert_array_equal(to_host(found), wanted)
+        assert_array_equal(to_host(firsts), [wanted.index(number) for number in range(known, len(numbers))])

@@ -152,3 +152,12 @@ def test_extrapolated_steps_follow_the_plain_path(device, to_device):
         assert_allclose(to_host(points) / unit, start * (1 - rates) ** taken / unit, atol=0.03)
     assert calls < 70 and taken > 1500
     assert 1e-5 < np.linalg.norm(to_host(points) / unit) < 1e-3
+
+
+def test_an_extrapolated_move_is_the_sum_of_its_steps(device, to_device):
+    # Steps of length 0.05 that change by a constant each time: five of them make up the stride.
+    steps, trends = np.array([[0.03, 0.04], [0, -0.05], [-0.04, 0.03]]), RandomState(0).randn(3, 2) / 1000
+    points, memory = to_device(np.ones((3, 2))), to_device(np.column_stack([[1, 1, 1], steps - trends]))
+    table, unit = to_device(np.column_stack([[0, 0, 0], steps])), np.array([2.0, 0.5])
+    choose_device(device).loops("modes").advance_smooth(table, points, memory, unit, (0.25, 0.5, 1e-3, 1e-9))
+    assert_allclose(to_host(points), 1 + unit * sum(steps + turn * trends for turn in range(5)))

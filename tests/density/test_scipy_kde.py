@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 
 from gpufgt import gaussian_kde
 from gpufgt._arrays import to_host
+from gpufgt._devices import choose_device
 from tests.density.reference import assert_logs_close, full_log_density
 
 
@@ -155,3 +156,18 @@ def test_any_layout_gives_scipys_values(dims, count, dtype, order, stride, scale
     found, wanted = gaussian_kde(data).logpdf(data), stats.gaussian_kde(data).logpdf(data)
     assert found.dtype == wanted.dtype
     assert_logs_close(found, wanted, 1e-9)
+
+
+def test_moments_and_maps_about_any_centre(device, to_device):
+    data, weights, centre = correlated(3, 9000), RandomState(1).rand(9000), np.array([1.0, -2, 30])
+    loops, offsets, matrix = (
+        choose_device(device).loops("covariance"),
+        data - centre[:, None],
+        np.tri(3) * [1, 2, 3],
+    )
+    first, second = loops.moments(to_device(data), to_device(weights), centre)
+    assert_allclose(first, offsets @ weights, rtol=1e-12)
+    assert_allclose(second, offsets * weights @ offsets.T, rtol=1e-12)
+    assert_allclose(
+        to_host(loops.multiply(to_device(data), centre, matrix)), (matrix @ offsets).T, atol=1e-12
+    )
