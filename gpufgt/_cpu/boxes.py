@@ -6,7 +6,7 @@ Vectors run across points. A table has one row of `series.terms` for each box an
 import numpy as np
 
 from gpufgt._cpu import fours, simd
-from gpufgt._cpu.jit import bare, inline
+from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
 from gpufgt._plan.series import Series
 
@@ -100,7 +100,7 @@ def moments(
     first_x, first_y, first_z = 4 * run, (4 + orders[0]) * run, (4 + orders[0] + orders[1]) * run
     end, unweighted = first_z + orders[2] * run, 0 * run
     for box in range(len(starts) - 1):
-        start, stop = np.int64(item(starts, box)), item(starts, box + 1)
+        start, stop = int64(item(starts, box)), item(starts, box + 1)
         if start == stop:
             continue
         # A long box is totalled apart first, so that no sum grows by thousands of small steps.
@@ -175,7 +175,7 @@ def evaluate(
     first_x, first_y, first_z = 4 * run, (4 + orders[0]) * run, (4 + orders[0] + orders[1]) * run
     end, unweighted = first_z + orders[2] * run, 0 * run
     for box in range(len(starts) - 1):
-        start, stop = np.int64(item(starts, box)), item(starts, box + 1)
+        start, stop = int64(item(starts, box)), item(starts, box + 1)
         while start < stop:
             count = stop - start if stop - start < run else run
             length = (count + width - 1) & -width

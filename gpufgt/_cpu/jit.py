@@ -9,7 +9,15 @@ import numpy as np
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # Contraction into fused multiply-adds is the only liberty: NaN tests and the order of sums must survive.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
+
+int64 = cast(Callable[[Any], int], np.int64)
+"""Widens an integer inside a loop, where Numba treats it as any other `int`."""
 
 
 def jit(loop: Loop) -> Loop:
@@ -26,7 +34,7 @@ def bare(loop: Loop) -> Loop:
 
 
 def _cached(loop: Loop, **options: Any) -> Loop:
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS, **options)(loop)
+    dispatcher = numba.njit(**_OPTIONS, **options)(loop)
     try:  # noqa: SIM105
         dispatcher.enable_caching()
     except RuntimeError:
@@ -36,11 +44,11 @@ def _cached(loop: Loop, **options: Any) -> Loop:
 
 def inline(helper: Loop) -> Loop:
     """A helper that only compiled loops call, and that LLVM copies into them."""
-    return cast(Loop, numba.njit(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(helper))
+    return cast(Loop, numba.njit(**_OPTIONS | {"forceinline": True})(helper))
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view, so that users' writable and read-only arrays share one compiled loop."""
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view

@@ -314,10 +314,11 @@ def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             return e.builder.fadd(e.shuffle(first, second, left), e.shuffle(first, second, right))
 
         if a.count == 4:
-            ab, cd = (fold(*e.values[i : i + 2], [0, 4, 2, 6], [1, 5, 3, 7]) for i in (0, 2))
+            ab, cd = (fold(e.values[i], e.values[i + 1], [0, 4, 2, 6], [1, 5, 3, 7]) for i in (0, 2))
             return fold(ab, cd, [0, 1, 6, 7], [2, 3, 4, 5])
         even, odd = [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]
-        both = fold(*(fold(*e.values[i : i + 2], even, odd) for i in (0, 2)), even, odd)
+        ab, cd = (fold(e.values[i], e.values[i + 1], even, odd) for i in (0, 2))
+        both = fold(ab, cd, even, odd)
         return e.convert(fold(both, both, [0, 1, 2, 3], [4, 5, 6, 7]), types.float64)
 
     return operation(Vector(types.float64), (a, b, c, d), emit)
@@ -371,5 +372,5 @@ def rough_exp2(typing: Any, value: Any) -> Any:
 def aligned(count: int, dtype: np.dtype, *, zeroed: bool = True) -> np.ndarray:
     """An array that starts on a cache line. Vectors that straddle two lines take twice as long to store."""
     spare = (np.zeros if zeroed else np.empty)(count + 64 // dtype.itemsize, dtype)
-    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % 64 // dtype.itemsize
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64 // dtype.itemsize
     return spare[skip : skip + count]

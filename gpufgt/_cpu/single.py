@@ -188,7 +188,8 @@ def read(around: Neighbourhood, points: np.ndarray, grid: Grid, tiles: Tiles, ou
         (factors, room), run = own, pieces.select(jobs[job])
         gathered = room[: len(run.coords) * math.prod(shape)].reshape(-1, *shape)
         translate.gather(around, jobs[job], lattice, gathered)
-        _read(frozen(points), *run[1:], origins[jobs[job]], factors, room, gathered.shape, *output)
+        places = (run.starts, run.stops, run.order, origins[jobs[job]])
+        _read(frozen(points), *places, factors, room, gathered.shape, *output)
 
     most = min(jobs[0].stop, len(origins))
     run_jobs(read_run, len(jobs), lambda: (tuple(_Factors.of(grid)), _with_slack(most, shape[0], grid)))
@@ -203,7 +204,7 @@ def _read(
     origins: np.ndarray,
     factors: tuple,
     gathered: np.ndarray,
-    shape: tuple[int, int, int, int, int],
+    shape: tuple[int, ...],
     results: np.ndarray,
     variants: int,
     scales: np.ndarray,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpufgt._cpu.jit import bare, inline
+from gpufgt._cpu.jit import bare, inline, int64
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _NO_OFFSET = np.zeros((1, 3), np.int64)
@@ -50,7 +50,7 @@ def _look_up(
     for i in range(len(rows)):
         for j in range(len(offsets)):
             x, y, z = rows[i, 0] + offsets[j, 0], rows[i, 1] + offsets[j, 1], rows[i, 2] + offsets[j, 2]
-            slot = np.int64(_mix(_mix(_mix(_MIX, x), y), z)) & (len(table) - 1)
+            slot = int64(_mix(_mix(_mix(_MIX, x), y), z)) & (len(table) - 1)
             while table[slot] >= 0:
                 seen = table[slot]
                 if distinct[seen, 0] == x and distinct[seen, 1] == y and distinct[seen, 2] == z:
@@ -82,14 +82,14 @@ def _occupancy(
         for i in range(len(places)):
             key = _MIX
             for axis in range(places.shape[1]):
-                key = _mix(key, np.int64(np.floor(places[i, axis] * inverse)))
-            slot = np.int64(key) & (len(keys) - 1)
+                key = _mix(key, int64(np.floor(places[i, axis] * inverse)))
+            slot = int64(key) & (len(keys) - 1)
             while counts[grid, slot] and keys[slot] != key:
                 slot = (slot + 1) & (len(keys) - 1)
             before = counts[grid, slot]
             keys[slot], counts[grid, slot] = key, before + 1
             cells += before == 0
-            ones += np.int64(before == 0) - np.int64(before == 1)
-            twos += np.int64(before == 1) - np.int64(before == 2)
+            ones += int64(before == 0) - int64(before == 1)
+            twos += int64(before == 1) - int64(before == 2)
             pairs += before
         result[grid, 0], result[grid, 1], result[grid, 2], result[grid, 3] = cells, ones, twos, pairs

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufgt._cpu import fours, simd
-from gpufgt._cpu.jit import bare, inline
+from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._cpu.simd import aligned, item, load, splat, store
 from gpufgt._plan.lattice import Lattice
 from gpufgt._plan.layout import Neighbourhood, neighbour_offsets
@@ -156,7 +156,7 @@ def _to_patches(
                     continue
                 top, bottom = top if bottom else j * box_steps, j * box_steps + widths[1]
                 for c in range(len(depths)):
-                    start, depth = c * order_y * row + low, np.int64(item(depths, c))
+                    start, depth = c * order_y * row + low, int64(item(depths, c))
                     rows_at = (sheet_at + c * area + j * box_steps * row + low, row)
                     sizes = (widths[1], depth, high - low)
                     _multiply(
@@ -267,7 +267,7 @@ def _to_taylor(
                     rows_at = (sheet_at + c * area + j * box_steps * row + low, row)
                     line_at, sizes = (
                         (c * order_y * row + low, row),
-                        (np.int64(item(depths, c)), widths[1], high - low),
+                        (int64(item(depths, c)), widths[1], high - low),
                     )
                     _multiply(matrices, (along_y, stride, one), sheet, rows_at, line, line_at, sizes, zero)
                 for i in range(first_i, stop_i):

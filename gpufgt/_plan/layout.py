@@ -51,7 +51,7 @@ class Window(NamedTuple):
     """Whether every point is known to be inside, which spares a GPU the wait for the count of those outside."""
 
     @property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         return self.shape[0] * self.shape[1] * self.shape[2]
 
     @property

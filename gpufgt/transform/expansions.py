@@ -220,10 +220,8 @@ class ExpansionSum:
             return [dense, sparse]
         places = sparse.coords - layout.window.low
         inside = ((places >= 0) & (places < layout.window.shape)).all(axis=1)
-        joined = (
-            np.concatenate([ours, theirs[inside]]) for ours, theirs in zip(dense[:3], sparse, strict=False)
-        )
-        return [Tiles(*joined, dense.order), sparse.select(~inside)]
+        coords, starts, stops = (np.concatenate([dense[i], sparse[i][inside]]) for i in range(3))
+        return [Tiles(coords, starts, stops, dense.order), sparse.select(~inside)]
 
     def _by_series(
         self, points: Array, dense: Tiles, layout: Layout, columns: int

@@ -22,7 +22,8 @@ class Explanation:
 
     routes: dict[str, float]
     """The share of the work on each of "direct", "near", "hermite", "taylor" and "hermite-taylor". Work is counted
-    in pairs of neighbouring occupied tiles, and the shares sum to 1."""
+    in pairs of neighbouring occupied tiles, and the shares sum to 1. With variable scales, "blend" is the share
+    that is interpolated between fixed bandwidths."""
     error_bound: float
     """No result errs by more than this times P, the peak of the transform of |weights|. It is at most `eps`."""
     box_side: float

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gpufgt import GaussTransform, gauss_transform
-from gpufgt._plan import planner
+from gpufgt._cpu.costs import COSTS as CPU_COSTS
+from gpufgt._plan import extent, planner
 from gpufgt._plan.lattice import lattice_for
 from gpufgt._plan.series import series_on_offer
 from gpufgt.transform import expansions
@@ -56,7 +57,7 @@ def check(sources, targets, weights, bandwidth, eps, gradient=True, **options):
 
 @pytest.mark.parametrize("method", ROUTES)
 @pytest.mark.parametrize("dims", [1, 2, 3])
-def test_tolerance_sweep(device, dims, method):
+def test_tolerance_sweep(request, device, dims, method):
     rng = np.random.default_rng(dims)
     bandwidth = np.array([0.9, 1.3, 0.7][:dims])
     cases = [
@@ -64,10 +65,9 @@ def test_tolerance_sweep(device, dims, method):
         for layout in (uniform, heavy_tails, outliers, offset)
         for precision in PRECISIONS
     ]
-    # The host executor is slow, so CUDA takes every seventh case, which still meets each precision and layout.
-    for layout, dtype, eps in (
-        cases[:: 1 if device == "cpu" else 7] if dims == 3 else cases[:: 1 if device == "cpu" else 3]
-    ):
+    if request.node.get_closest_marker("hostcuda"):  # It is slow, so it takes a few of the cases.
+        cases = cases[dims::3] if dims < 3 else [cases[1], cases[12], cases[18]]
+    for layout, dtype, eps in cases:
         sources, targets = (layout(rng, count, dims).astype(dtype) for count in (150, 90))
         weights = np.c_[rng.random(150), 1e-20 * rng.standard_normal(150)].astype(dtype)
         field = check(sources, targets, weights, bandwidth, eps, method=method, device=device)
@@ -81,12 +81,12 @@ def test_tolerance_sweep(device, dims, method):
 @pytest.mark.parametrize("dims", [1, 2, 3])
 def test_point_mass_at_a_box_corner_for_every_box_side(device, monkeypatch, dims, eps):
     rng = np.random.default_rng(0)
-    lattice, layout_for, grid_for = lattice_for(dims, eps, False), planner.layout_for, planner.grid_for
+    lattice, layout_for, grid_for = lattice_for(dims, eps, False), extent.layout_for, planner.grid_for
     monkeypatch.setattr(planner, "grid_for", lambda lattice, bandwidth, _: grid_for(lattice, bandwidth, None))
     offered = series_on_offer(lattice)
     for series in offered if device == "cpu" else offered[:2]:
         monkeypatch.setattr(
-            planner, "layout_for", lambda *a, s=series, **k: layout_for(*a, **k)._replace(series=s)
+            extent, "layout_for", lambda *a, s=series, **k: layout_for(*a, **k)._replace(series=s)
         )
         side = series.box_steps * lattice.spacing
         source = np.full((1, dims), side * (1 - 1e-9))
@@ -117,11 +117,14 @@ def core_and_halo(rng, count, dims):
 
 
 @pytest.mark.parametrize(("dims", "eps"), [(1, 1e-9), (2, 1e-4), (2, 1e-9), (3, 1e-3)])
-def test_routes_mix_in_one_call(device, dims, eps):
+def test_routes_mix_in_one_call(device, monkeypatch, dims, eps):
+    monkeypatch.setattr(
+        "gpufgt._cuda.costs.COSTS", CPU_COSTS
+    )  # At a GPU's prices, so few points go pair by pair.
     rng = np.random.default_rng(1)
     sources, targets = core_and_halo(rng, 30_000, dims), core_and_halo(rng, 30_000, dims)
     # A second pair of clusters, each of which only the other side's halo meets.
-    gap = np.eye(dims)[0] * 3000
+    gap = np.eye(dims)[0] * 3e5
     sources[:8000] += gap
     sources[-100:] = 3 * rng.standard_normal((100, dims)) - gap
     targets[:8000] -= gap
@@ -130,8 +133,7 @@ def test_routes_mix_in_one_call(device, dims, eps):
     weights = rng.standard_normal(len(sources))
     field = GaussTransform(sources, weights, bandwidth=0.8, eps=eps, device=device)
     routes = field.explain(targets).routes
-    assert routes["hermite-taylor"] > 0
-    assert device != "cpu" or min(routes[name] for name in ROUTES[1:]) > 0, routes
+    assert min(routes[name] for name in ROUTES[1:]) > 0, routes
     some = np.r_[0 : len(targets) : 400, -150:0]
     values, gradients = direct_sum(sources, targets[some], weights, 0.8)
     assert_within(field(targets)[some], values, eps * peak(sources, weights, 0.8))
@@ -149,7 +151,7 @@ def test_large_inputs_from_dense_to_sparse(dims, width):
 
 @pytest.mark.parametrize("method", ["hermite", "taylor", "hermite-taylor"])
 def test_patches_are_made_in_batches_when_they_would_not_fit(device, monkeypatch, method):
-    monkeypatch.setattr(expansions, "_PATCH_BYTES", 0)
+    monkeypatch.setitem(expansions.ExpansionSum.__init__.__kwdefaults__, "budget", 0)
     rng = np.random.default_rng(2)
     sources = 400 * rng.random((300, 2))
     targets = sources + rng.standard_normal((300, 2))
