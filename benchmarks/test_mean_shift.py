@@ -38,7 +38,9 @@ def test_gaussian(benchmark, bandwidth, assign):
     model = MeanShift(bandwidth=bandwidth, kernel="gaussian", assign=assign)
     model.fit(points[:50_000])
     benchmark.pedantic(model.fit, (points,), rounds=2)
-    assert np.linalg.norm(model.cluster_centers_[:20, None] - blobs, axis=2).min(axis=0).max() < 0.2
+    assert np.linalg.norm(model.cluster_centers_[:20, None] - blobs, axis=2).min(axis=0).max() < 0.5
+    offsets = (points - model.cluster_centers_[0]) / bandwidth
+    assert abs(np.average(offsets, axis=0, weights=np.exp(-0.5 * (offsets**2).sum(axis=1)))).max() < 1e-6
 
 
 @pytest.mark.benchmark(group="mean shift: estimate_bandwidth, 5,000 points in 2-D")

@@ -1,6 +1,6 @@
 """scikit-learn's `KernelDensity`, and what its users keep asking for."""
 
-from functools import cache, cached_property
+from functools import cache
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -122,7 +122,7 @@ class KernelDensity(neighbors.KernelDensity):
         plain_bandwidth = np.isscalar(self.bandwidth) and self.bandwidth != "auto"
         if not plain_bandwidth or self.adaptive or self.bounds is not None or self.period is not None:
             self._require_native('bandwidth="auto", an array of bandwidths, adaptive, bounds and period need')
-        for stale in ("tree_", "scales_"):
+        for stale in ("tree_", "scales_", "_widths"):
             self.__dict__.pop(stale, None)
         with device_of(X).scope(X):
             samples = check_samples(X, self)
