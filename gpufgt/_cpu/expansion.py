@@ -30,7 +30,7 @@ class _Worker:
         self.box_count = most_tiles * prod(series.boxes)
         self.sorter = BoxSorter(grid, series, most_points, self.box_count)
         shape = (series.box_steps, series.boxes[0], series.blocks, series.orders)
-        self._geometry: tuple[Any, ...] = (grid.step, *shape, boxes.basis_buffer(series))
+        self._geometry: Any = (grid.step, *shape, boxes.basis_buffer(series))
 
     def moment_table(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
         return np.empty((self.box_count + 1) * columns * self.series.terms), np.zeros(

@@ -44,7 +44,7 @@ def _cached(loop: Loop, **options: Any) -> Loop:
 
 def inline(helper: Loop) -> Loop:
     """A helper that only compiled loops call, and that LLVM copies into them."""
-    return cast(Loop, numba.njit(**_OPTIONS | {"forceinline": True})(helper))
+    return cast(Loop, numba.njit(forceinline=True, **_OPTIONS)(helper))
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
