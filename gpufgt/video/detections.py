@@ -69,7 +69,7 @@ class _Line(NamedTuple):
 
 def _parse(lines: Iterable[str], first_frame: int) -> Iterator[tuple[float, ...]]:
     columns, header = _MOT_COLUMNS, None
-    width, decimal_marks, unsure = 0, set(), {}
+    width, decimal_marks, unsure = 0, set[str](), dict[str, tuple[int, str]]()
     for line in _split(lines):
         if not any(_NUMBER.fullmatch(cell) for cell in line.cells):
             if named := _named_columns(line.cells):

@@ -18,7 +18,8 @@ MOST_PEOPLE = 1000
 
 _NOISE = np.array([0.05, 0.03, 0.05])  # a detector's error in centre and height, in body heights
 _GATE = 16.0  # of twice the negative log-likelihood of the place
-_WEAK_WEIGHT = 0.35  # towards a new person, of a box whose score is in the lowest quarter
+_WEAK_WEIGHT = 0.6  # towards a new person, of a box whose score is in the lowest quarter
+_HEIGHT_GATE = 0.2
 _WORST_COST = 22.0
 _WORST_LIKENESS = -2.5
 
@@ -96,7 +97,10 @@ def _assign(
     variances = np.array([(t.x.variance, t.y.variance, t.height.variance) for t in tracks])[:, None] + noise
     offsets = np.array([track.place for track in tracks])[:, None] - places
     distances = 5 * np.log1p(offsets**2 / (4 * variances)).sum(axis=2)  # Student's t, for clipped boxes
-    people, boxes = np.nonzero(distances < _GATE)
+    # Whatever its place, a box of quite another height is on someone nearer or farther.
+    spreads = np.sqrt([[track.height.variance] for track in tracks])
+    same_size = np.abs(offsets[..., 2]) < _HEIGHT_GATE * places[:, 2] + 2 * spreads
+    people, boxes = np.nonzero((distances < _GATE) & same_size)
     if not len(people):
         return []
     typical = np.array([track.appearance.typical for track in tracks])

@@ -21,7 +21,7 @@ from gpufgt.video.windows import Windows
 
 # People bring a detector where masks are poor, as in crowds, so with one the colours count for more.
 _FROM_PIXELS = Trust(sharpness=40.0, camouflage=0.3, ghost=0.2, keep=20.0, fill=2.0)
-_WITH_DETECTOR = Trust(sharpness=15.0, camouflage=0.7, ghost=0.5, keep=3.0, fill=0.5)
+_WITH_DETECTOR = Trust(sharpness=10.0, camouflage=0.7, ghost=1.0, keep=3.0, fill=0.5)
 _LEAST_SUPPORT = 0.15  # for someone to count as seen
 _LEAST_CONTRAST = 0.25  # for a shape in the mask to count as more than a shadow or a place just left
 _SAMPLING_SECONDS = 0.6

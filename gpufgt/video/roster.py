@@ -29,7 +29,7 @@ class Roster:
     def retire(self, clock: Clock, size: tuple[int, int], *, detected: bool) -> None:
         """Give up those who have left the frame, been unseen too long, or settled on another's body."""
         self._time_doubles(clock, detected)
-        staying = []
+        staying: list[Track] = []
         for track in self.present:
             unseen = clock.now - track.seen
             excused = track.cover > _COVERED or track.support > 0.3
@@ -51,7 +51,10 @@ class Roster:
             if track.x.variance > (_VAGUEST * track.height.value) ** 2:
                 return False
             grace = 2.0 if track.support > 0.3 else 1.2 if track.cover > _COVERED else 0.2
-            return unseen < min(grace, track.seen - track.born + 0.1) and track.share_inside(size) > 0.7
+            inside = track.share_inside(size)
+            if inside < 0.97:  # someone missed at the frame's edge has most likely gone
+                grace = 0.1 if inside > 0.7 else 0.0
+            return unseen < min(grace, track.seen - track.born + 0.1)
 
         return sorted(filter(is_shown, self.present), key=lambda track: -track.nearness)
 

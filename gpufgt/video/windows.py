@@ -22,6 +22,10 @@ _LABEL_REACH = np.array([0.36, 0.62])
 class Windows:
     """Everyone's colour likelihoods in one frame, evaluated once and kept on the device."""
 
+    _bodies: Array
+    _marks: Array
+    _likelihoods: Array
+
     def __init__(self, frame: Array, mask: Array, trust: Trust, device: Device) -> None:
         self._frame, self.mask, self._trust, self.device = frame, mask, trust, device
         self._loops = device.loops("people")
@@ -54,7 +58,7 @@ class Windows:
         starts = np.searchsorted(people, np.arange(len(tracks) + 1))
         turns = _take_turns(tracks, starts.tolist(), neighbors.tolist())
         # One upload holds every list of indices.
-        lists = [starts, neighbors, *turns]
+        lists: list[Array] = [starts, neighbors, *turns]
         packed = device.asarray(np.concatenate(lists).astype(np.int32))
         edges = np.cumsum([0, *map(len, lists)]).tolist()
         starts, neighbors, *turns = (packed[a:b] for a, b in pairwise(edges))
