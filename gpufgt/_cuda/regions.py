@@ -25,7 +25,7 @@ def find_regions(
     parents = cupy.arange(area, dtype=np.int32)
     labels = parents.copy()
     sums = cupy.zeros((area, 4), np.uint64)
-    choices = cupy.full(area, np.iinfo(np.uint64).max, np.uint64)
+    choices = cupy.full(area, ~np.uint64(0), np.uint64)
     _launch(
         "join_neighbours", area, modes, travel, width, channels, spatial_reach**2, colour_reach**2, parents
     )

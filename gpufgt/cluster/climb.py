@@ -92,14 +92,15 @@ def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, 
     points = xp.take(seeds, group(seeds, sides)[0], axis=0)
     memory = xp.zeros((len(points), 1 + len(unit)))
     trail = landscape.device.loops("groups").Cells(sides, 3 * len(points))
-    records, highest, counts = xp.full(trail.capacity, -np.inf), xp.empty(trail.capacity), [len(points)]
+    records, highest = xp.zeros((2, trail.capacity), np.uint64)
+    counts = [len(points)]
     while len(counts) <= max_iter and trail.count + len(points) <= trail.capacity:
         if len(counts) > _THINNING_WINDOW and counts[-1] > 0.8 * counts[-_THINNING_WINDOW]:
             break
         table, cells, before = landscape.steps(points, ROUGH), trail.add(points)[1], points.copy()
         loops.advance_smooth(table, points, memory, unit, _limits(landscape, 1.0, _TOLERANCE))
-        heights = table[:, 0].copy()
-        highest[cells] = -np.inf
+        heights = _ordered_bits(table[:, 0])
+        highest[cells] = 0
         xp.maximum.at(highest, cells, heights)
         xp.maximum.at(records, cells, heights)
         # Seeds slow down near a maximum, and there the trail is ignored, lest a higher basin share the cell.
@@ -109,6 +110,12 @@ def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, 
         points, memory = xp.take(points, kept, axis=0), xp.take(memory, kept, axis=0)
         counts.append(len(points))
     return points, len(counts) - 1
+
+
+def _ordered_bits(values: Array) -> Array:
+    """uint64 keys in the order of float64 values, which CuPy's `maximum.at` would round to float32."""
+    bits = values.copy().view(np.int64)
+    return (bits ^ (bits >> 63 | np.int64(-(2**63)))).view(np.uint64)
 
 
 def _limits(landscape: Landscape, haste: float, tolerance: float) -> tuple[float, ...]:

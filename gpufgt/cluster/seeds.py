@@ -33,7 +33,8 @@ def bin_seeds(points: Array, sides: np.ndarray, min_count: int) -> tuple[Array, 
     xp = device.xp
     firsts, groups = group(points, sides)
     if min_count > 1:
-        firsts = firsts[xp.bincount(groups) >= min_count]
+        # Without weights CuPy gives every block its own copy of the counts: gigabytes, for many cells.
+        firsts = firsts[xp.bincount(groups, xp.ones(len(groups))) >= min_count]
     if len(firsts) == len(points):
         size = f"{sides[0]:f}" if np.ptp(sides) == 0 else sides
         warnings.warn(

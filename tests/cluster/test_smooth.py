@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from gpufgt import MeanShift, mean_shift
 from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
+from gpufgt.cluster.climb import _ordered_bits
 
 PROFILES = {
     "gaussian": lambda squares: np.exp(-0.5 * (squares - squares.min(axis=1, keepdims=True))),
@@ -161,3 +162,12 @@ def test_an_extrapolated_move_is_the_sum_of_its_steps(device, to_device):
     table, unit = to_device(np.column_stack([[0, 0, 0], steps])), np.array([2.0, 0.5])
     choose_device(device).loops("modes").advance_smooth(table, points, memory, unit, (0.25, 0.5, 1e-3, 1e-9))
     assert_allclose(to_host(points), 1 + unit * sum(steps + turn * trends for turn in range(5)))
+
+
+def test_the_highest_seed_of_a_cell_is_found_to_the_last_bit(device, to_device):
+    rising = np.array([-np.inf, -1e300, -1 - 2**-52, -1, -1e-300, 0, 1e-300, 1, 1 + 2**-52, 1e300])
+    keys, xp = _ordered_bits(to_device(rising)), choose_device(device).xp
+    assert (keys[1:] > keys[:-1]).all()
+    highest = xp.zeros(5, np.uint64)
+    xp.maximum.at(highest, xp.arange(10) // 2, keys)
+    assert_array_equal(to_host(highest), to_host(keys)[1::2])

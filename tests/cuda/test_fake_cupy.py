@@ -42,6 +42,13 @@ def test_what_needs_the_large_libraries_is_absent(hostcuda):
         array @ array
 
 
+def test_scattered_extremes_are_refused_in_float64(hostcuda):
+    array = hostcuda.cupy.asarray(HOST)
+    for ufunc in (hostcuda.cupy.maximum, hostcuda.cupy.minimum):
+        with pytest.raises(TypeError, match="rounds float64 values to float32"):
+            ufunc.at(array, array.astype(int), array)
+
+
 def test_the_driver_has_nothing_that_cupy_lacks(hostcuda):
     fake = hostcuda.cupy
     pairs = [(fake.cuda, real_cupy.cuda), (fake.get_default_memory_pool(), real_cupy.cuda.MemoryPool)]

@@ -103,6 +103,8 @@ class _Ufunc:
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             check_call(getattr(_real_cupy.ufunc, method), len(arguments), keywords)
+            if self.__name__ in ("maximum", "minimum") and method == "at" and arguments[0].dtype == float:
+                raise TypeError(f"cupy.{self.__name__}.at rounds float64 values to float32")
             return compute(method, getattr(ufunc, method), arguments, keywords)
 
         return call
