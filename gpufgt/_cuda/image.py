@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cuda.runtime import blocks_for, kernel, launch
+from gpufgt._cuda.runtime import blocks_for, kernel, launch, multiprocessor_count
 
 _TILE_WIDTH, _TILE_HEIGHT = 32, 4
 _TESTS_A_LAUNCH = 5 * 10**10  # a fraction of a second on a small card, so that Ctrl-C can land
@@ -25,7 +25,8 @@ def climb(
     modes = cupy.empty(values.shape, np.float32)
     travel = cupy.empty((height, width, 2), np.float32)
     tiles = blocks_for(width, _TILE_WIDTH) * blocks_for(height, _TILE_HEIGHT)
-    tiles_a_launch = max(_TESTS_A_LAUNCH // (tests * _TILE_WIDTH * _TILE_HEIGHT), 1)
+    # A tile on every multiprocessor takes no longer than one tile alone.
+    tiles_a_launch = max(_TESTS_A_LAUNCH // (tests * _TILE_WIDTH * _TILE_HEIGHT), multiprocessor_count())
     for first in range(0, tiles, tiles_a_launch):
         if first:
             cupy.cuda.get_current_stream().synchronize()

@@ -4,10 +4,11 @@ import cupy
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cuda.runtime import blocks_for, kernel, launch
+from gpufgt._cuda.runtime import blocks_for, kernel, launch, multiprocessor_count
 
 THREADS = 256
 _MOST_FIXED_DIMENSIONS = 16
+_VALUES_A_LAUNCH = 2**34  # short enough for Ctrl-C and for a display's watchdog
 
 
 def advance_flat(sums: Array, points: Array, unit: np.ndarray) -> Array:
@@ -35,10 +36,13 @@ def nearest(points: Array, centers: Array, factors: np.ndarray) -> tuple[Array, 
     """Each point's nearest centre and the squared distance to it, with each axis times its factor."""
     count, dimensions = points.shape
     rows, squares = cupy.empty(count, np.int64), cupy.empty(count)
-    launch(
-        kernel("modes", "modes_nearest", dimensions if dimensions <= _MOST_FIXED_DIMENSIONS else 0),
-        blocks_for(count, THREADS),
-        THREADS,
-        *(points, count, centers, len(centers), cupy.asarray(factors), dimensions, rows, squares),
-    )
+    search = kernel("modes", "modes_nearest", dimensions if dimensions <= _MOST_FIXED_DIMENSIONS else 0)
+    shared = centers, len(centers), cupy.asarray(factors), dimensions
+    step = max(THREADS * multiprocessor_count(), _VALUES_A_LAUNCH // centers.size)
+    for first in range(0, count, step):
+        if first:
+            cupy.cuda.get_current_stream().synchronize()
+        size = min(step, count - first)
+        arguments = points[first:], size, *shared, rows[first:], squares[first:]
+        launch(search, blocks_for(size, THREADS), THREADS, *arguments)
     return rows, squares

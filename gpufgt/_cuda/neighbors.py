@@ -6,7 +6,8 @@ from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import kernel, launch
 
 THREADS = 256
-_VALUES_A_LAUNCH = 2**34  # short enough for Ctrl-C and for a display's watchdog
+# Each value is read in several float64 passes. This is short enough for Ctrl-C and a display's watchdog.
+_VALUES_A_LAUNCH = 2**30
 
 
 def ranked_squares(points: Array, counts: Array, rank: int) -> Array:

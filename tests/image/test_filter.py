@@ -129,7 +129,7 @@ def test_threads_and_launches_do_not_show(hostcuda, monkeypatch):
     assert (hostcuda.launches, hostcuda.waits) == (1, 0)
     monkeypatch.setattr("gpufgt._cuda.image._TESTS_A_LAUNCH", 1)
     np.testing.assert_array_equal(mean_shift_filter(photo, 3).get(), whole.get())
-    assert hostcuda.launches == 7
+    assert hostcuda.launches == 1 + 2  # six tiles on four multiprocessors
 
 
 def test_lists_and_empty_photos(device):
