@@ -28,15 +28,16 @@ struct Neighborhood {
             const int blob = theirs.blob_at(down);
             const float shape = theirs.shape(blob, (x - place.x) / place.height);
             if (shape == 0) continue;
-            const float likelihood = likelihoods[(i64(*other) * MODELS + blob) * CELLS + theirs.cell_at(x, y)];
-            rival = {fmaxf(rival.cover, shape), fmaxf(rival.likelihood, likelihood)};
+            const i64 cell = (i64(*other) * MODELS + blob) * CELLS + theirs.cell_at(x, y);
+            rival = {fmaxf(rival.cover, shape), fmaxf(rival.likelihood, likelihoods[cell])};
         }
         return rival;
     }
 };
 
 // What a cell adds to the score of a placement that puts `blob` on it. `own` points at the cell.
-__device__ inline float gain_of(u8 mark, int blob, const float* own, Rival rival, const Values<float, 5>& trust) {
+__device__ inline float gain_of(u8 mark, int blob, const float* own, Rival rival,
+                                const Values<float, 5>& trust) {
     const float likelihood = fmaxf(own[blob * CELLS], FLOOR), gap_cost = by_blob(blob, 0.35f, 0.2f, 0.2f);
     const float contrast = clamp((likelihood - fmaxf(own[AROUND * CELLS], FLOOR)) / DECISIVE, -1, 1);
     const float match = clamp(0.5f + (likelihood - TYPICAL) / (2 * DECISIVE), 0.2f, 1);
@@ -53,13 +54,16 @@ struct Move {
 
     __device__ static Move numbered(int index) {
         const int growth = index / (SHIFTS * RISES) - REACH_HEIGHT;
-        return {index % SHIFTS - REACH_X, (ROWS - BODY - growth + 1) / 2 + index / SHIFTS % RISES - REACH_Y, growth};
+        const int top = (ROWS - BODY - growth + 1) / 2 + index / SHIFTS % RISES - REACH_Y;
+        return {index % SHIFTS - REACH_X, top, growth};
     }
     __device__ float rise() const { return top + 0.5f * (BODY + growth - ROWS); }
 
     __device__ float score(const Sums& sums, const Body& body, float scale) const {
         const int height = BODY + growth, s = shift + REACH_X;
-        const int chin = top + int(body.neck * height + 0.5f), hem = top + int(body.waist * height + 0.5f);
+        // In float64 the products are exact, so halves round as they do on the CPU.
+        const int chin = top + int(double(body.neck) * height + 0.5);
+        const int hem = top + int(double(body.waist) * height + 0.5);
         const float gain = sums[0][chin][s] - sums[0][top][s] + sums[1][hem][s] - sums[1][chin][s] +
                            sums[2][top + height][s] - sums[2][hem][s];
         return scale * gain - body.stiffness_x * (shift * shift) - body.stiffness_y * rise() * rise() -
@@ -110,7 +114,9 @@ arrangement_search(const float* __restrict__ likelihoods, const u8* __restrict__
             const int reach = Min()(int((body.half_width(blob) + RAMP / 2) * BODY) + 1, COLUMNS / 2);
             for (int s = lane_index(); s < SHIFTS; s += WARP) {
                 float total = 0;
-                for (int c = COLUMNS / 2 - reach; c < COLUMNS / 2 + reach; ++c) total += weights[blob][c] * line[c + s];
+                for (int c = COLUMNS / 2 - reach; c < COLUMNS / 2 + reach; ++c) {
+                    total += weights[blob][c] * line[c + s];
+                }
                 sums[blob][r + 1][s] = total;
             }
             __syncwarp();
@@ -127,11 +133,12 @@ arrangement_search(const float* __restrict__ likelihoods, const u8* __restrict__
     const float body_area = 2 * BODY * BODY *
                             (body.half_width(0) * body.neck + body.half_width(1) * (body.waist - body.neck) +
                              body.half_width(2) * (1 - body.waist));
+    const float scale = trust[SHARPNESS] / body_area;
     float scores[PLACEMENTS_A_THREAD], best = NOTHING;
 #pragma unroll
     for (int k = 0; k < PLACEMENTS_A_THREAD; ++k) {
         const int index = k * THREADS + threadIdx.x;
-        scores[k] = index < PLACEMENTS ? Move::numbered(index).score(sums, body, trust[SHARPNESS] / body_area) : NOTHING;
+        scores[k] = index < PLACEMENTS ? Move::numbered(index).score(sums, body, scale) : NOTHING;
         best = fmaxf(best, scores[k]);
     }
     best = block_reduce(best, Max());

@@ -8,9 +8,10 @@ struct Region {
 };
 
 // A thread reads one cell; the grid is (blocks a window, windows). `identities` and `wanted` may be null.
-__global__ void people_sample(const u8* __restrict__ frame, const u8* __restrict__ mask, i32 height, i32 width,
-                              const float* __restrict__ bodies, const i32* __restrict__ identities,
-                              const i32* __restrict__ wanted, u8* __restrict__ colors, u8* __restrict__ marks) {
+__global__ void people_sample(const u8* __restrict__ frame, const u8* __restrict__ mask, i32 height,
+                              i32 width, const float* __restrict__ bodies,
+                              const i32* __restrict__ identities, const i32* __restrict__ wanted,
+                              u8* __restrict__ colors, u8* __restrict__ marks) {
     const int person = blockIdx.y, cell = blockIdx.x * blockDim.x + threadIdx.x;
     if (cell >= CELLS) return;
     const Body body = body_of(bodies, person);
@@ -56,7 +57,8 @@ __global__ void people_claim(const float* __restrict__ likelihoods, const float*
 
     const float down = (body.y_of(cell / COLUMNS) - place.y) / place.height + 0.5f;
     const int upper = 2 * down < body.neck + body.waist ? 0 : 1;
-    const float higher = fmaxf(likelihoods[upper * CELLS], FLOOR), lower = fmaxf(likelihoods[(upper + 1) * CELLS], FLOOR);
+    const float higher = fmaxf(likelihoods[upper * CELLS], FLOOR);
+    const float lower = fmaxf(likelihoods[(upper + 1) * CELLS], FLOOR);
     const float below = (down - (upper ? body.waist : body.neck)) / SEPARATOR_GIVE;
     const float tilt = clamp(below + (lower - higher) / DECISIVE, -1, 1), own = tilt > 0 ? lower : higher;
     const float across = (body.x_of(cell % COLUMNS) - place.x) / place.height;
@@ -75,9 +77,10 @@ __device__ inline float4 blend(float4 a, float4 b, float share) {
 
 // A warp labels 32 pixels of one row, and writes every one, so the images need no clearing. Its lanes test
 // 32 regions at once, which leaves a crowd elsewhere in the frame costing next to nothing.
-__global__ void people_label(const u8* __restrict__ mask, i32 height, i32 width, const float* __restrict__ claims,
-                             const float* __restrict__ bodies, const i32* __restrict__ regions, i32 region_count,
-                             Values<float, 5> trust, i32* __restrict__ identities, u8* __restrict__ parts) {
+__global__ void people_label(const u8* __restrict__ mask, i32 height, i32 width,
+                             const float* __restrict__ claims, const float* __restrict__ bodies,
+                             const i32* __restrict__ regions, i32 region_count, Values<float, 5> trust,
+                             i32* __restrict__ identities, u8* __restrict__ parts) {
     const u32 warps_a_row = (width + WARP - 1) / WARP, warp = thread_index() / WARP;
     const int y = warp / warps_a_row, first = warp % warps_a_row * WARP, x = first + lane_index();
     if (y >= height) return;
@@ -98,7 +101,8 @@ __global__ void people_label(const u8* __restrict__ mask, i32 height, i32 width,
             const float down = clamp((y + 0.5f - body.top) / body.cell - 0.5f, 0, ROWS - 1.001f);
             const float across = clamp((x + 0.5f - body.left) / body.cell - 0.5f, 0, COLUMNS - 1.001f);
             const int r = int(down), c = int(across);
-            const float4* corner = reinterpret_cast<const float4*>(claims) + i64(slot) * CELLS + r * COLUMNS + c;
+            const float4* corner =
+                reinterpret_cast<const float4*>(claims) + i64(slot) * CELLS + r * COLUMNS + c;
             const float4 claim = blend(blend(corner[0], corner[COLUMNS], down - r),
                                        blend(corner[1], corner[COLUMNS + 1], down - r), across - c);
             const float own = claim.x, contrast = claim.y, prior = claim.z;

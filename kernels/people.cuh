@@ -21,7 +21,8 @@ struct Body {
     __device__ float x_of(int column) const { return left + (column + 0.5f) * cell; }
     __device__ float y_of(int row) const { return top + (row + 0.5f) * cell; }
     __device__ int cell_at(float x, float y) const {
-        return int(clamp((y - top) / cell, 0, ROWS - 1)) * COLUMNS + int(clamp((x - left) / cell, 0, COLUMNS - 1));
+        const int row = int(clamp((y - top) / cell, 0, ROWS - 1));
+        return row * COLUMNS + int(clamp((x - left) / cell, 0, COLUMNS - 1));
     }
     __device__ int blob_at(float down) const { return down < neck ? 0 : down < waist ? 1 : 2; }
     __device__ float half_width(int blob) const { return girth * by_blob(blob, 0.07f, 0.14f, 0.125f); }

@@ -49,10 +49,8 @@ def score(folder: Path, detections: Detections | None) -> str:
         events.update(
             wanted[:, 1].astype(int), found[:, 0].astype(int), np.where(fits >= 0.5, 1 - fits, np.nan)
         )
-    mota, idf1, switches = (
-        motmetrics.metrics.create().compute(events, ["mota", "idf1", "num_switches"]).iloc[0]
-    )
-    return f"MOTA {mota:.3f}, IDF1 {idf1:.3f}, {switches:.0f} switches"
+    row = motmetrics.metrics.create().compute(events, metrics=["mota", "idf1", "num_switches"]).iloc[0]
+    return f"MOTA {row.mota:.3f}, IDF1 {row.idf1:.3f}, {row.num_switches:.0f} switches"
 
 
 def main() -> None:
