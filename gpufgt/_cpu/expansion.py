@@ -17,7 +17,7 @@ from gpufgt._cpu.translate import Sweeps
 from gpufgt._plan.layout import Buckets, Grid, Neighbourhood, Output, Tiles, Weights, Window
 from gpufgt._plan.series import Series
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 22
 _POINTS_PER_JOB = 1 << 13
 """Fewer points than this are not worth waking a thread for."""
 
@@ -129,7 +129,7 @@ def evaluate_window(
             gathered, every_box, output.variants, Sweeps.of(series), table[start:].reshape(-1)
         )
 
-    run_chunks(fill_table, window.count, max(1, _BATCH_BYTES // 4 // table[0].nbytes))
+    run_chunks(fill_table, window.count, max(1, _BATCH_BYTES // 16 // table[0].nbytes))
     cuts = _cuts(len(points), COSTS.window_chunk(window.count * per_tile))
 
     def evaluate_chunk(chunk: int, worker: _Worker) -> np.ndarray:
@@ -192,7 +192,7 @@ def expand_tiles(
         def expand_batch(number: int, own: tuple[_Worker, tuple[np.ndarray, np.ndarray], Sweeps]) -> None:
             (worker, table, sweeps), run = own, batches[number]
             table[1].fill(0)
-            by_box = worker.sorter.in_tiles(points, pieces.select(run), origins[run])
+            by_box = worker.sorter.in_tiles(pieces.select(run))
             worker.moments(points, values, weights, by_box, origins[run], table)
             translate.to_patches(*table, sweeps, patches[run])
 
@@ -219,7 +219,7 @@ def evaluate_tiles(
     def evaluate_batch(number: int, own: tuple[_Worker, np.ndarray, np.ndarray, Sweeps]) -> None:
         (worker, table, gathered, sweeps), run = own, batches[number]
         gathered = gathered[: run.stop - run.start]
-        by_box = worker.sorter.in_tiles(points, pieces.select(run), origins[run])
+        by_box = worker.sorter.in_tiles(pieces.select(run))
         translate.gather(around, run, grid.lattice, gathered)
         translate.to_taylor(gathered, by_box.starts, output.variants, sweeps, table)
         worker.evaluate(points, by_box, origins[run], table, output, 0)

@@ -1,12 +1,13 @@
 """Sort points by tile, by box and by cell. Only row numbers move, and every sort is stable."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import pairwise
+from math import prod
 
 import numpy as np
 
 from gpufgt._cpu import simd
-from gpufgt._cpu.jit import bare, frozen, inline
+from gpufgt._cpu.jit import bare, frozen, inline, int64
 from gpufgt._cpu.simd import fma, item, put
 from gpufgt._cpu.survey import number_rows
 from gpufgt._cpu.threads import get_num_threads, run_chunks, run_jobs
@@ -18,40 +19,46 @@ SLACK = 48
 IN_ORDER = np.zeros(0, np.int32)
 """Stands for the rows 0, 1, 2, ... wherever a list of rows is taken."""
 
-_OUTSIDE = 1 << 29
+_NO_SPOTS = np.zeros(0, np.uint16)
+_SPOT_BITS = 16
+_OUTSIDE = 1 << 56
 _BLOCK = 256
 _FOUR_ROWS = np.arange(4)
 
 
-class BoxIndex(NamedTuple):
-    """Turns a place in a block of tiles into a box number: tile by tile, and x fastest within a tile."""
-
-    tables: np.ndarray
-    """int32 (3, longest): what each axis adds for the box at `1 + index`, with one more entry at either end."""
-    ends: np.ndarray
-    """float64 (3,): each table's last position."""
-
-
 @lru_cache(maxsize=64)
-def box_index(shape: tuple[int, ...], boxes: tuple[int, ...], clamp: bool) -> BoxIndex:
-    """With `clamp`, points just outside count as in the nearest box; without it, they get no box."""
-    ends = np.multiply(shape, boxes) + 1
-    tables = np.full((3, ends.max() + 1), _OUTSIDE, np.int32)
+def _key_tables(
+    shape: tuple[int, ...], parts: tuple[int, ...], by_box: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each axis adds to the code of a point in a block of tiles that are each cut into `parts`.
+
+    A code is a key, shifted left, plus a spot. With `by_box` the key numbers the parts tile by tile; without it
+    the key is the tile and the spot the part. Entry `1 + i` of the int64 (3, longest) tables is for part `i`, and
+    those at either end are for points outside. Also gives each table's last position.
+    """
+    ends = np.multiply(shape, parts) + 1
+    tables = np.full((3, ends.max() + 1), _OUTSIDE)
     for axis, end in enumerate(ends):
-        tile, box = np.divmod(np.arange(end - 1), boxes[axis])
-        tables[axis, 1:end] = tile * np.prod((*shape[:axis], *boxes)) + box * np.prod((1, *boxes[:axis]))
-        if clamp:
-            tables[axis, [0, end]] = tables[axis, [1, end - 1]]
-    return BoxIndex(tables, ends.astype(np.float64))
+        tile, part = np.divmod(np.arange(end - 1), parts[axis])
+        tile, part = tile * prod(shape[:axis]), part * prod(parts[:axis])
+        tables[axis, 1:end] = (
+            (tile * prod(parts) + part) << _SPOT_BITS if by_box else (tile << _SPOT_BITS) + part
+        )
+    return tables, ends.astype(np.float64)
+
+
+@lru_cache(maxsize=32)
+def _box_of_spot(series: Series) -> np.ndarray:
+    steps, dims = series.lattice.steps, series.lattice.dims
+    boxes = np.indices((steps,) * dims).reshape(dims, -1) // series.box_steps
+    return np.ravel_multi_index(tuple(boxes), series.boxes[:dims]).astype(np.uint16)
 
 
 class BoxSorter:
     """One thread's buffers for sorting up to `most_points` points into up to `most_boxes` boxes."""
 
     def __init__(self, grid: Grid, series: Series, most_points: int, most_boxes: int) -> None:
-        self._grid = grid
-        self._boxes = series.boxes
-        self._inverse_side = 1 / (grid.step * series.box_steps)
+        self._step, self._series = grid.step, series
         self._keys = np.empty(most_points, np.int32)
         self._entries = np.empty(3 * _BLOCK, np.int32)
         self._order = np.empty(most_points + SLACK, np.int32)
@@ -61,86 +68,97 @@ class BoxSorter:
         self, points: np.ndarray, window: Window, origins: np.ndarray
     ) -> tuple[Buckets, np.ndarray]:
         """Sort all of `points`. Also gives the rows outside the window."""
-        index = box_index(window.shape, self._boxes, False)
-        bounds = np.array([0, len(points)])
-        boxes = self._sort(points, IN_ORDER, bounds[:1], bounds[1:], origins, index, window.count)
-        return boxes, self._order[boxes.starts[-1] : len(points)]
+        series, counts, count = self._series, self._counts(window.count), len(points)
+        geometry = (origins, self._step, series.box_steps, *_key_tables(window.shape, series.boxes, True))
+        _window_keys(points, IN_ORDER, 0, count, *geometry, self._entries, self._keys, _NO_SPOTS, counts[2:])
+        boxes = self._sort(IN_ORDER, np.zeros(1, np.int64), np.array([count]), counts)
+        return boxes, self._order[boxes.starts[-1] : count]
 
-    def in_tiles(self, points: np.ndarray, tiles: Tiles, origins: np.ndarray) -> Buckets:
-        index = box_index((1, 1, 1), self._boxes, True)
-        return self._sort(points, tiles.order, tiles.starts, tiles.stops, origins, index, len(origins))
+    def in_tiles(self, tiles: Tiles) -> Buckets:
+        """Sort by the spots alone: fetching the scattered points would take three times as long."""
+        counts = self._counts(len(tiles.coords))
+        _spot_keys(tiles.spots, tiles.starts, tiles.stops, _box_of_spot(self._series), self._keys, counts[2:])
+        return self._sort(tiles.order, tiles.starts, tiles.stops, counts)
 
-    def _sort(
-        self,
-        points: np.ndarray,
-        rows: np.ndarray,
-        starts: np.ndarray,
-        stops: np.ndarray,
-        origins: np.ndarray,
-        index: BoxIndex,
-        tiles: int,
-    ) -> Buckets:
-        count = tiles * self._boxes[0] * self._boxes[1] * self._boxes[2]
-        counts = self._starts[: count + 3]
+    def _counts(self, tiles: int) -> np.ndarray:
+        """Two zeros, a count for each box, and one for the points outside."""
+        counts = self._starts[: tiles * prod(self._series.boxes) + 3]
         counts.fill(0)
-        geometry = (origins, self._grid.step, self._inverse_side, *index)
-        _box_keys(points, rows, starts, stops, *geometry, self._entries, self._keys, counts[2:])
+        return counts
+
+    def _sort(self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray, counts: np.ndarray) -> Buckets:
         np.add.accumulate(counts, out=counts, dtype=np.int32)
         # Each box's cursor ends where the next box starts, which leaves the starts in front.
-        _place(self._keys, rows, starts, stops, counts[1:], self._order, SLACK)
-        return Buckets(self._order, counts[: count + 1])
+        _place(self._keys, rows, starts, stops, counts[1:], self._order, SLACK, _NO_SPOTS, _NO_SPOTS)
+        return Buckets(self._order, counts[:-2])
 
 
 @bare
-def _box_keys(
+def _window_keys(
     points: np.ndarray,
     rows: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
+    start: int,
+    stop: int,
     origins: np.ndarray,
     step: np.ndarray,
-    inverse_side: np.ndarray,
+    part_steps: int,
     tables: np.ndarray,
     ends: np.ndarray,
     entries: np.ndarray,
     keys: np.ndarray,
+    spots: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Key and count the points of each run of `rows`, which has its own origin and its own range of keys.
+    """Key and count `rows[start:stop]` in the block of tiles from `origins[0]` on. The last key is for outside."""
+    dims, length, outside = points.shape[1], tables.shape[1], len(counts) - 1
+    while start < stop:
+        count = stop - start if stop - start < _BLOCK else _BLOCK
+        for axis in range(dims):
+            origin, size = simd.splat(step, -origins[0, axis]), step[axis]
+            scale, end = 1 / (size * part_steps), ends[axis]
+            for i in range(0, count, 4):
+                if len(rows):
+                    value = simd.gather(points, rows, start + i, dims, axis)
+                elif i + 4 <= count:
+                    value = simd.gather(points, _FOUR_ROWS, 0, dims, (start + i) * dims + axis)
+                else:
+                    for lane in range(4):
+                        put(entries, axis * _BLOCK + i + lane, start + i + lane * (i + lane < count))
+                    value = simd.gather(points, entries, axis * _BLOCK + i, dims, axis)
+                place = simd.maximum(fma(fma(origin, size, value), scale, 1), 0)  # NaN goes outside too.
+                simd.store(entries, axis * _BLOCK + i, simd.minimum(place, end))
+        for i in range(count):
+            simd.prefetch(points, (start + i + _BLOCK) * dims)
+            code = item(tables, item(entries, i))
+            if dims > 1:
+                code += item(tables, length + item(entries, _BLOCK + i))
+            if dims > 2:
+                code += item(tables, 2 * length + item(entries, 2 * _BLOCK + i))
+            key = code >> _SPOT_BITS if code < _OUTSIDE else outside
+            put(keys, start + i, key)
+            put(counts, key, item(counts, key) + 1)
+            if len(spots):
+                put(spots, start + i, code)
+        start += count
 
-    The last key is for points outside.
-    """
-    dims, length, outside, done = points.shape[1], tables.shape[1], len(counts) - 1, 0
-    for run in range(len(starts)):
-        first_key, start, stop = run * (outside // len(starts)), starts[run], stops[run]
-        while start < stop:
-            count = stop - start if stop - start < _BLOCK else _BLOCK
-            for axis in range(dims):
-                origin, size = simd.splat(step, -origins[run, axis]), step[axis]
-                scale, end = inverse_side[axis], ends[axis]
-                for i in range(0, count, 4):
-                    if len(rows):
-                        value = simd.gather(points, rows, start + i, dims, axis)
-                    elif i + 4 <= count:
-                        value = simd.gather(points, _FOUR_ROWS, 0, dims, (start + i) * dims + axis)
-                    else:
-                        for lane in range(4):
-                            put(entries, axis * _BLOCK + i + lane, start + i + lane * (i + lane < count))
-                        value = simd.gather(points, entries, axis * _BLOCK + i, dims, axis)
-                    place = simd.maximum(fma(fma(origin, size, value), scale, 1), 0)  # NaN goes outside too.
-                    simd.store(entries, axis * _BLOCK + i, simd.minimum(place, end))
-            for i in range(count):
-                if len(rows) and start + i + _BLOCK < stop:
-                    simd.prefetch_row(points, item(rows, start + i + _BLOCK), dims)
-                key = first_key + item(tables, item(entries, i))
-                if dims > 1:
-                    key += item(tables, length + item(entries, _BLOCK + i))
-                if dims > 2:
-                    key += item(tables, 2 * length + item(entries, 2 * _BLOCK + i))
-                key = key if key < outside else outside
-                put(keys, done + i, key)
-                put(counts, key, item(counts, key) + 1)
-            start, done = start + count, done + count
+
+@bare
+def _spot_keys(
+    spots: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    boxes: np.ndarray,
+    keys: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    done = 0
+    for tile in range(len(starts)):
+        first = tile * (int64(boxes[-1]) + 1)
+        for i in range(starts[tile], stops[tile]):
+            key = first + int64(item(boxes, item(spots, i)))
+            put(keys, done, key)
+            put(counts, key, item(counts, key) + 1)
+            done += 1
 
 
 @bare
@@ -152,6 +170,8 @@ def _place(
     cursors: np.ndarray,
     order: np.ndarray,
     slack: int,
+    spots: np.ndarray,
+    sorted_spots: np.ndarray,
 ) -> None:
     done = 0
     for run in range(len(starts)):
@@ -160,6 +180,8 @@ def _place(
             position = item(cursors, key)
             put(cursors, key, position + 1)
             put(order, position, item(rows, i) if len(rows) else i)
+            if len(spots):
+                put(sorted_spots, position, item(spots, i))
             done += 1
     for i in range(done, done + slack):
         put(order, i, 0)
@@ -177,15 +199,22 @@ def _spans(count: int, buckets: int) -> np.ndarray:
     return np.arange(shares + 1) * count // shares
 
 
-def _counting_sort(keys: np.ndarray, rows: np.ndarray, spans: np.ndarray, counts: np.ndarray) -> Buckets:
-    """Finish a sort whose shares have counted their keys into the rows of `counts`."""
-    order, starts = np.zeros(len(keys) + SLACK, np.int32), np.empty(counts.shape[1] + 1, np.int32)
+def _counting_sort(
+    keys: np.ndarray, rows: np.ndarray, spans: np.ndarray, counts: np.ndarray, spots: np.ndarray = _NO_SPOTS
+) -> tuple[Buckets, np.ndarray]:
+    """Finish a sort whose shares have counted their keys into the rows of `counts`. Any spots move with the rows."""
+    order, starts = np.empty(len(keys) + SLACK, np.int32), np.empty(counts.shape[1] + 1, np.int32)
+    order[len(keys) :] = 0
+    moved = np.empty_like(spots)
     _counts_to_cursors(counts, starts)
-    run_jobs(
-        lambda i: _place(keys[spans[i] :], rows, spans[i : i + 1], spans[i + 1 : i + 2], counts[i], order, 0),
-        len(counts),
-    )
-    return Buckets(order, starts)
+
+    def place_share(i: int) -> None:
+        _place(
+            keys[spans[i] :], rows, spans[i : i + 1], spans[i + 1 : i + 2], counts[i], order, 0, spots, moved
+        )
+
+    run_jobs(place_share, len(counts))
+    return Buckets(order, starts), moved
 
 
 @bare
@@ -209,36 +238,42 @@ def by_tile(points: np.ndarray, rows: np.ndarray | None, grid: Grid, frame: Wind
     rows, count = _padded_rows(rows, len(points))
     spans = _spans(count, frame.count)
     keys, counts = np.empty(count, np.int32), np.zeros((len(spans) - 1, frame.count + 1), np.int32)
-    coords, inverse_side = frame.coords, 1 / (grid.step * grid.lattice.steps)
-    geometry = (grid.origins(coords[:1]), grid.step, inverse_side, *box_index(frame.shape, (1, 1, 1), False))
+    coords, spots, steps, dims = (
+        frame.coords,
+        np.empty(count, np.uint16),
+        grid.lattice.steps,
+        grid.lattice.dims,
+    )
+    tables = _key_tables(frame.shape, (steps,) * dims + (1,) * (3 - dims), False)
 
     def count_share(i: int) -> None:
-        run, entries = (spans[i : i + 1], spans[i + 1 : i + 2]), np.empty(3 * _BLOCK, np.int32)
-        _box_keys(points, rows, *run, *geometry, entries, keys[spans[i] :], counts[i])
+        outputs = (np.empty(3 * _BLOCK, np.int32), keys, spots, counts[i])
+        _window_keys(
+            points, rows, spans[i], spans[i + 1], grid.origins(coords[:1]), grid.step, 1, *tables, *outputs
+        )
 
     run_jobs(count_share, len(counts))
     if counts[:, -1].any():
         beyond = np.flatnonzero(keys == frame.count)
-        exact = np.zeros((len(beyond), 3), np.int64)
+        exact, exact_spots = np.zeros((len(beyond), 3), np.int64), np.zeros(len(beyond), np.uint16)
         strays = rows[beyond].astype(np.int64) if len(rows) else beyond
-        limits = (grid.lattice.steps, grid.farthest_tile)
+        geometry = (grid.step, grid.phase, steps, grid.farthest_tile)
         run_chunks(
-            lambda a, b: _exact_tiles(points, strays[a:b], grid.step, grid.phase, *limits, exact[a:b]),
+            lambda a, b: _exact_tiles(points, strays[a:b], *geometry, exact[a:b], exact_spots[a:b]),
             len(beyond),
             1 << 16,
         )
+        spots[beyond] = exact_spots
         # Rounding can leave a point of one of the frame's tiles just outside it, so number the frame too.
         numbers, coords = number_rows(np.concatenate([coords, exact]))
         keys[beyond] = numbers = numbers[frame.count :]
         cuts = np.searchsorted(beyond, spans)
-        extra = [
-            np.bincount(numbers[a:b], minlength=len(coords)) for a, b in zip(cuts, cuts[1:], strict=False)
-        ]
+        extra = [np.bincount(numbers[a:b], minlength=len(coords)) for a, b in pairwise(cuts)]
         inside, counts = counts[:, :-1], np.array(extra, np.int32)
         counts[:, : frame.count] += inside
-    order, starts = _counting_sort(keys, rows, spans, counts)
+    (order, starts), spots = _counting_sort(keys, rows, spans, counts, spots)
     starts = starts[: len(coords) + 1].astype(np.int64)
-    return Tiles(coords, starts[:-1], starts[1:], order).select(starts[1:] > starts[:-1])
+    return Tiles(coords, starts[:-1], starts[1:], order, spots).select(starts[1:] > starts[:-1])
 
 
 @bare
@@ -250,14 +285,17 @@ def _exact_tiles(
     steps: int,
     farthest: int,
     coords: np.ndarray,
+    spots: np.ndarray,
 ) -> None:
-    for axis in range(points.shape[1]):
+    for axis in range(points.shape[1] - 1, -1, -1):
         inverse_side = 1 / (step[axis] * steps)
         for i in range(len(rows)):
             value = points[rows[i], axis]
             tile = np.floor(value * inverse_side)
             tile += np.floor(fma(-(tile * steps + phase[axis]), step[axis], value) * inverse_side)
             coords[i, axis] = tile if abs(tile) < farthest else (-farthest if value < 0 else farthest)
+            place = fma(-(tile * steps + phase[axis]), step[axis], value) / step[axis]
+            spots[i] = spots[i] * steps + (int(place) if 0 <= place < steps else (steps - 1) * (place > 0))
 
 
 def by_cell(points: np.ndarray, rows: np.ndarray | None, cells: Cells) -> tuple[Buckets, int]:
@@ -270,7 +308,7 @@ def by_cell(points: np.ndarray, rows: np.ndarray | None, cells: Cells) -> tuple[
     strays = run_jobs(
         lambda i: _cell_keys(points, rows, spans[i], spans[i + 1], geometry, keys, counts[i]), len(counts)
     )
-    return _counting_sort(keys, rows, spans, counts), sum(strays)
+    return _counting_sort(keys, rows, spans, counts)[0], sum(strays)
 
 
 @inline
@@ -301,7 +339,7 @@ def _cell_keys(
         x = _cell(item(points, at), anchor_x, inverse_x)
         y = _cell(item(points, at + 1), anchor_y, inverse_y) if dims > 1 else middle
         z = _cell(item(points, at + 2), anchor_z, inverse_z) if dims > 2 else middle
-        if ((x - 2) | (y - 2) | (z - 2)) & -2 * middle or (x | y | z) >= 2 * middle:
+        if ((x - 1) | (y - 1) | (z - 1)) < 0 or (x | y | z) >= 2 * middle:
             strays += 1
         put(keys, i, (x + y * stride_y + z * stride_z) & mask)
     for i in range(start, stop):

@@ -117,7 +117,7 @@ def spread(points: np.ndarray, weights: Weights, grid: Grid, tiles: Tiles) -> np
         origins, jobs = grid.origins(pieces.coords), _jobs(pieces, grid)
 
         def spread_run(job: int, own: tuple[tuple[object, ...], np.ndarray]) -> None:
-            _spread(*sources, *pieces.select(jobs[job])[1:], origins[jobs[job]], *own, patches[jobs[job]])
+            _spread(*sources, *pieces.select(jobs[job])[1:4], origins[jobs[job]], *own, patches[jobs[job]])
 
         run_jobs(
             spread_run, len(jobs), lambda: (tuple(_Factors.of(grid)), _with_slack(1, weights.columns, grid))

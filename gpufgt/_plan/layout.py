@@ -78,13 +78,15 @@ class Tiles(NamedTuple):
     starts: np.ndarray
     stops: np.ndarray
     order: Array
+    spots: Array = None
+    """The CPU also keeps, beside `order`, each point's lattice step within its tile, with x running fastest."""
 
     @property
     def counts(self) -> np.ndarray:
         return self.stops - self.starts
 
     def select(self, which: np.ndarray | slice) -> "Tiles":
-        return Tiles(self.coords[which], self.starts[which], self.stops[which], self.order)
+        return Tiles(self.coords[which], self.starts[which], self.stops[which], *self[3:])
 
     def rows(self) -> Array:
         """The rows in all these tiles, on the device."""
@@ -101,7 +103,7 @@ class Tiles(NamedTuple):
             return self, owner
         number = np.arange(len(owner)) - (np.cumsum(pieces) - pieces)[owner]
         starts, stops = (self.starts[owner] + counts[owner] * (number + i) // pieces[owner] for i in (0, 1))
-        return Tiles(self.coords[owner], starts, stops, self.order), owner
+        return Tiles(self.coords[owner], starts, stops, *self[3:]), owner
 
 
 class Cells(NamedTuple):

@@ -14,6 +14,7 @@ from gpufgt._plan.sample import Sample
 from gpufgt._plan.series import Series, series_on_offer
 
 _MOST_FRAME_TILES = 1 << 15
+_MOST_FRAME_STEPS = 1 << 15
 _MOST_BUCKETS = 1 << 24
 _ONE = np.ones(1)
 _MARGIN = 0.02
@@ -109,7 +110,7 @@ def frames(grid: Grid, sample: Sample) -> Iterator[Window]:
             first[axis] = math.floor(start)
             shape[axis] = math.floor(end) - first[axis] + 1
         else:
-            if math.prod(shape) <= _MOST_FRAME_TILES:
+            if math.prod(shape) <= _MOST_FRAME_TILES and max(shape) * steps <= _MOST_FRAME_STEPS:
                 yield Window(tuple(first), tuple(shape))
 
 

@@ -221,7 +221,7 @@ class ExpansionSum:
         places = sparse.coords - layout.window.low
         inside = ((places >= 0) & (places < layout.window.shape)).all(axis=1)
         coords, starts, stops = (np.concatenate([dense[i], sparse[i][inside]]) for i in range(3))
-        return [Tiles(coords, starts, stops, dense.order), sparse.select(~inside)]
+        return [Tiles(coords, starts, stops, dense.order, dense.spots), sparse.select(~inside)]
 
     def _by_series(
         self, points: Array, dense: Tiles, layout: Layout, columns: int
