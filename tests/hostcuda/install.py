@@ -6,9 +6,13 @@ from contextlib import contextmanager
 from types import ModuleType
 
 import cupy as real_cupy
+import cupyx
 
 from tests.hostcuda import card, fake_cupy
 from tests.hostcuda.driver import Stream
+
+# CuPy loads cupyx on first use, which fails under the stand-in, and Hypothesis touches every module.
+vars(cupyx)
 
 
 @contextmanager
