@@ -43,7 +43,7 @@ __device__ inline Real infinity() {
 // 2^x within 2 ulp. CuPy flushes denormals, which makes this one instruction, and zero below 2^-126.
 __device__ inline float fast_exp2(float x) { return exp2f(x); }
 
-// 2^x for x < 1024, with a relative error below 1e-15, and zero below 2^-1021. NaN is not passed on.
+// 2^x for x < 1024, with a relative error below 1e-15, and zero below 2^-1021. NaN gives zero.
 __device__ inline double fast_exp2(double x) {
     // Adding 1.5 * 2^52 rounds x to an integer, and leaves that integer in the low word.
     constexpr double ROUNDER = 6755399441055744.0;
@@ -63,7 +63,9 @@ __device__ inline double fast_exp2(double x) {
     power = fma(power, fraction, 0.6931471805599453);
     power = fma(power, fraction, 1.0);
     const int high_word = __double2hiint(power) + int(u32(__double2loint(shifted)) << 20);
-    return x >= -1021.0 ? __hiloint2double(high_word, __double2loint(power)) : 0.0;
+    // A mask, since `?:` compiles to a branch around the polynomial, which nearly doubles its instructions.
+    const int keep = -int(x >= -1021.0);
+    return __hiloint2double(high_word & keep, __double2loint(power) & keep);
 }
 
 struct Sum {

@@ -31,12 +31,13 @@ __global__ void pack(const Point* __restrict__ points, int dims, double first_fa
 }
 
 // Every pair, for many targets. Each thread keeps EACH targets, and tiles of sources stream through shared
-// memory. blockIdx.y takes a share of the tiles, and blockIdx.z a group of columns.
+// memory. blockIdx.y takes a share of the tiles, and blockIdx.z a group of columns. The bound of two blocks
+// lets float64 take more registers instead of spilling; 0 leaves float32 to the compiler.
 // Checked as: <float, 3, 1, 1, 1, true, 4, float, float>; <float, 8, 3, 1, 9, false, 1, double, double>;
 // <double, 3, 1, 4, 4, false, 1, double, double>; <double, 8, 1, 1, 9, false, 1, double, double>
 template <typename Real, int DIM, int PARTS, int COLUMNS, int VARIANTS, bool ROUND, int EACH, typename Point,
           typename Result>
-__global__ void __launch_bounds__(PAIR_THREADS)
+__global__ void __launch_bounds__(PAIR_THREADS, sizeof(Real) == 8 ? 2 : 0)
 tiled_sum(const Real* __restrict__ packed, i64 pitch, int columns, const Point* __restrict__ targets,
           int count, Values<double, DIM> factors, Values<Real, DIM> scales, double first_factor,
           double first_floor, const double* rules, Real* partials, Result* results) {

@@ -56,7 +56,7 @@ struct Cell {
 // In the second walk the lanes share a leaf's factors, and each sums whole lines of the tensor grid.
 // Checked as: <1, 16>; <2, 16>; <3, 8>; <3, 12>
 template <int DIM, int ORDER>
-__global__ void __launch_bounds__(WARP)
+__global__ void __launch_bounds__(WARP, DIM < 3 ? 16 : 8)
 tilted_sample(const double* __restrict__ points, const double* __restrict__ low, const double* __restrict__ high,
               const i64* __restrict__ starts, int levels, i64 nodes, const double* __restrict__ log_weights,
               const double* __restrict__ log_masses, const double* __restrict__ unit,
@@ -95,7 +95,8 @@ tilted_sample(const double* __restrict__ points, const double* __restrict__ low,
                 for (int axis = 0; axis < DIM; ++axis) {
                     miss += (1 + miss) * relative_miss<ORDER>(fabs(away[axis]) * 2 * cell.half[axis]);
                 }
-                missed += warp_sum(weight * miss);
+                // Fused into the sum's first step, the product would round differently in each lane.
+                missed += warp_sum(__dmul_rn(weight, miss));
                 within_budget = missed <= budget * (2.0 / 3);
                 continue;
             }

@@ -40,6 +40,13 @@ def test_fast_exp2_keeps_its_bound(cuda, write_stage, dtype, lowest, rtol):
     assert (out.get()[-4:] == 0).all()
 
 
+def test_the_float64_exp2_of_nan_is_zero(cuda, write_stage):
+    """The tree's walks rely on it where an offset overflows."""
+    exponents, out = cuda.asarray(np.array([np.nan, -np.nan])), cuda.empty(2)
+    launch(kernel(write_stage(KERNELS), "powers", np.float64), 1, 32, exponents, 2, out)
+    assert out.get().tolist() == [0, 0]
+
+
 @pytest.mark.parametrize("threads", [32, 96, 1024])
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
 def test_reductions_and_scans(cuda, write_stage, dtype, threads):

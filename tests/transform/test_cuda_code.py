@@ -33,7 +33,9 @@ def test_a_float32_pair(kernel, most_instructions, most_registers):
 
 def test_a_float64_pair():
     result = compiled("direct", "tiled_sum", F8, 3, 1, 1, 1, True, 4, F8, F8)
-    assert count(result.inner_loop("DFMA"), "DADD", "DMUL", "DFMA") / 16 <= 23
+    loop = result.inner_loop("DFMA")
+    assert count(loop, "DADD", "DMUL", "DFMA") / 16 <= 23
+    assert loop.total() / 16 <= 30
     assert result.stack_bytes == 0
 
 
