@@ -28,6 +28,8 @@ def card_of(value: Any) -> int | None:
     """The index of the GPU that holds `value`, of any library; None if no GPU does."""
     if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
         return None
+    if _is_cupy(value):
+        return value.data.device_id  # DLPack's answer costs a call to the driver
     if is_torch(value):
         return value.device.index if value.is_cuda else None
     if _is_instance(value, "jax", "Array") and len(value.devices()) > 1:

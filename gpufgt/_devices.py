@@ -43,6 +43,8 @@ class Device:
         cupy = require_gpu()
         if namespace(array) is np:
             array = np.asarray(array, dtype, order="C")
+        elif dtype is None and array.flags.c_contiguous and card_of(array) == self.index:
+            return array
         with self.scope():
             return cupy.asarray(array, dtype, order="C")
 

@@ -132,9 +132,8 @@ def _allow_all_shared_memory(kernel: Kernel, card: int) -> int:
     return allowed
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _three_counts(shape: Shape, limits: tuple[int, int, int], what: str) -> tuple[int, ...]:
-    if type(shape) is int and 0 <= shape <= limits[0]:
-        return shape, 1, 1
     counts = [operator.index(count) for count in (shape if isinstance(shape, tuple) else (shape,))]
     if not 1 <= len(counts) <= 3 or not all(0 <= n <= top for n, top in zip(counts, limits, strict=False)):
         raise ValueError(f"a {what} of {shape} is outside CUDA's limits, {limits}")
@@ -182,13 +181,13 @@ def _converter(parameter: Parameter) -> _Converter:
         return scalar(bool(value) if type(value) is np.bool_ else operator.index(value))
 
     def values(items: Any, card: int) -> Any:
-        items = np.asarray(items)
+        items = np.asarray(items).ravel()
         if items.size != parameter.length:
             raise ValueError(f"expected {parameter.length} values, got {items.size}")
-        converted = items.astype(dtype, order="C")
-        if dtype.kind != "f" and (converted != items).any():
+        converted = items.astype(dtype, copy=False)
+        if converted is not items and dtype.kind != "f" and converted.tolist() != items.tolist():
             raise OverflowError(f"{items} do not fit {dtype}")
-        return converted.reshape(-1).view(record)
+        return converted.view(record)
 
     if parameter.is_pointer:
         return pointer

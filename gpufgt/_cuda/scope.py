@@ -41,13 +41,6 @@ def card_scope(index: int, user_arrays: tuple[Any, ...]) -> Iterator[None]:
             ) from None
 
 
-def free_bytes() -> int:
-    """How much more memory arrays can take on the current card."""
-    pool = cupy.get_default_memory_pool()
-    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
-    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
-
-
 def _is_unguarded(array: Any) -> bool:
     """Whether the owner of `array` could reuse its memory while our queued work still reads it.
 

@@ -51,7 +51,7 @@ def transform(
     seconds = cpu_seconds(job.source_count, job.target_count, job.dims, job.method)
     chosen = choose_device(device, *given, cpu_seconds=seconds)
     with chosen.scope(*given):
-        room = job.memory if chosen == CPU else max(chosen.loops("scope").free_bytes() // 2, LEAST_MEMORY)
+        room = job.memory if chosen == CPU else max(chosen.loops("runtime").free_bytes() // 2, LEAST_MEMORY)
         job = replace(job, device=chosen, memory=min(job.memory, room))
         whole, step = _summary_of_all(job, inputs), job.most_targets
         if whole is None:
