@@ -9,10 +9,12 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.columns import finish_arguments, weight_arguments
+from gpufgt._cuda.costs import COSTS
 from gpufgt._cuda.partition import cell_numbers
 from gpufgt._cuda.runtime import blocks_for, kernel, launch, multiprocessor_count
 from gpufgt._plan.lattice import working_dtype
 from gpufgt._plan.layout import Buckets, Cells, Output, Weights
+from gpufgt._plan.planner import direct_cost
 
 # These three are as in direct.cu.
 _THREADS = 128
@@ -22,6 +24,9 @@ _WIDE_TILE = 32
 _MOST_REGISTER_DIMS = 8
 _MOST_SHARES = 65535  # the limit of a grid's second axis
 _THREADS_PER_MULTIPROCESSOR = 2048
+_LAUNCH_COST = 50e6
+"""Nanoseconds, at an H100's prices, of the longest launch. Ctrl-C lands only between launches."""
+_FEWEST_LAUNCH_TARGETS = 64 * _THREADS
 _SCALE = math.sqrt(0.5 * math.log2(math.e))
 """exp(-r^2 / 2) = 2 ** -(r * _SCALE)^2."""
 _NO_CELLS = (None, 1, np.zeros(9), np.zeros(9, np.int32), None)
@@ -173,7 +178,14 @@ class _Sum:
 
 def every_pair(packed: Packed, targets: Array, bandwidth: np.ndarray, eps: float, output: Output) -> None:
     """Write the sum over all sources for every target. Rounding costs at most `eps * P`."""
-    _Sum(packed, targets, bandwidth, eps, output).every_pair()
+    count, pairs = len(targets), len(targets) * len(packed.points)
+    cost = direct_cost(COSTS, eps, len(bandwidth), len(output.factors), pairs)
+    runs = max(1, min(math.ceil(cost / _LAUNCH_COST), count // _FEWEST_LAUNCH_TARGETS))
+    for run in range(runs):
+        if run:
+            cupy.cuda.get_current_stream().synchronize()
+        rows = slice(count * run // runs, count * (run + 1) // runs)
+        _Sum(packed, targets[rows], bandwidth, eps, output._replace(values=output.values[rows])).every_pair()
 
 
 def near_pairs(

@@ -1,5 +1,7 @@
 """Building the bounding-box tree on the GPU: kernels/tree.cu."""
 
+from collections.abc import Iterator
+from time import perf_counter
 from typing import Any
 
 import cupy
@@ -11,11 +13,31 @@ from gpufgt._tree_layout import LEAF, Layout
 
 WARP = 32
 _WARPS_A_BLOCK = 4
+_FIRST_RUN_PAIRS = 1 << 33
+_FEWEST_RUN_TARGETS = 1 << 13
+_SHORT_RUN_SECONDS = 0.05
 
 
 def launch_warps(function: Kernel, warps: int, *arguments: Any) -> None:
     """Launch a kernel that gives each of `warps` items a warp."""
     launch(function, blocks_for(warps, _WARPS_A_BLOCK), _WARPS_A_BLOCK * WARP, *arguments)
+
+
+def in_runs(layout: Layout, *by_target: Array) -> Iterator[list[Array]]:
+    """The same rows of each of `by_target`, in runs whose walks are short enough for Ctrl-C to land.
+
+    A walk may meet any share of the points, so runs start as if it met all, and grow while they prove quick.
+    """
+    start, step = 0, max(_FEWEST_RUN_TARGETS, _FIRST_RUN_PAIRS // (LEAF * len(layout.points)))
+    while True:
+        began = perf_counter()
+        yield [None if array is None else array[start : start + step] for array in by_target]
+        start += step
+        if start >= len(by_target[0]):
+            return
+        cupy.cuda.get_current_stream().synchronize()
+        if perf_counter() - began < _SHORT_RUN_SECONDS:
+            step *= 8
 
 
 def node_arguments(layout: Layout) -> tuple[Array, int, int]:

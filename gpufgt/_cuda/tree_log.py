@@ -4,7 +4,7 @@ import cupy
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import kernel
-from gpufgt._cuda.tree import launch_warps, node_arguments
+from gpufgt._cuda.tree import in_runs, launch_warps, node_arguments
 from gpufgt._tree_layout import Layout, LogMasses
 
 
@@ -27,5 +27,6 @@ def log_sums(
     out = cupy.empty((count, 1 + gradient * dimensions))
     tree = *layout[:4], *node_arguments(layout), *masses, unit
     function = kernel("tree_log", "log_sums", dimensions)
-    launch_warps(function, count, *tree, targets, sharpness, excluded, count, budget, gradient, out)
+    for results, *given in in_runs(layout, out, targets, sharpness, excluded):
+        launch_warps(function, len(results), *tree, *given, len(results), budget, gradient, results)
     return out

@@ -4,7 +4,7 @@ import cupy
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import blocks_for, kernel
-from gpufgt._cuda.tree import launch_warps, node_arguments
+from gpufgt._cuda.tree import in_runs, launch_warps, node_arguments
 from gpufgt._tree_layout import Layout
 
 _COLUMNS_A_WARP = 4
@@ -25,7 +25,8 @@ def ball_sums(
     out = cupy.empty((count, 1 + shift * dimensions))
     tree = *layout[:4], *node_arguments(layout), weights, moments, unit
     function = kernel("tree_sums", "ball_sums", dimensions)
-    launch_warps(function, count, *tree, targets, count, limit, curvature, shift, out)
+    for results, some in in_runs(layout, out, targets):
+        launch_warps(function, len(some), *tree, some, len(some), limit, curvature, shift, results)
     return out
 
 
@@ -48,7 +49,7 @@ def gauss_sums(
     together = 1 if gradient or columns == 1 else _COLUMNS_A_WARP
     tree = *layout[:3], *node_arguments(layout), weights, padded, columns, unit
     function = kernel("tree_sums", "gauss_sums", dimensions, together, gradient)
-    launch_warps(
-        function, count * blocks_for(columns, together), *tree, targets, sharpness, count, limit, out
-    )
+    for results, *given in in_runs(layout, out, targets, sharpness):
+        warps = len(results) * blocks_for(columns, together)
+        launch_warps(function, warps, *tree, *given, len(results), limit, results)
     return out

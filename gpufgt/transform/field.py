@@ -131,6 +131,8 @@ class GaussTransform:
             self._bandwidth, self._eps = check_bandwidth(bandwidth, dims), check_eps(eps)
             self._scales = check_scales(source_scales, count, self._bandwidth, "source_scales")
         self._method, self._device = check_method(method, dims), device
+        # Arrays that were not copied are read by the call itself, so its scope must guard them too.
+        self._borrowed = () if self._reused else (sources, weights)
         self._sums: dict[Device, PlainSum] = {}
         self._scaled_sums: dict[Device, ScaledSum] = {}
         self._log_sums: dict[Device, list[LogSum]] = {}
@@ -192,7 +194,7 @@ class GaussTransform:
     def _evaluate(self, targets: Any, target_scales: Any, gradient: bool, with_values: bool = False) -> Any:
         """Values or gradients. `with_values` puts each value before its gradient on the last axis."""
         device = self._choose_device(targets, target_scales)
-        with device.scope(targets, target_scales):
+        with device.scope(targets, target_scales, *self._borrowed):
             points = self._check_targets(targets)
             dtype = np.result_type(points.dtype, self._points.dtype, self._weights.dtype)
             check_eps(self._eps, dtype)
