@@ -110,5 +110,7 @@ def contenders(sources: np.ndarray, targets: np.ndarray, bandwidth: np.ndarray, 
     pairs, dims = len(sources) * len(targets), sources.shape[1]
     cells = periodic_box(sources, targets, bandwidth, eps)[1] / bandwidth
     transforms: list[Peer] = [ducc_pair, finufft_pair] if dims <= 3 and np.prod(2 * cells) < 3e7 else []
-    tree: list[Peer] = [kd_tree] if dims <= 3 and pairs * np.prod(2 * _reach(eps) / cells) < 2e7 else []
+    probes = [points[:: 1 + len(points) // 500] / bandwidth for points in (sources, targets)]
+    close = np.mean(np.linalg.norm(probes[0][:, None] - probes[1], axis=2) < _reach(eps))
+    tree: list[Peer] = [kd_tree] if dims <= 3 and pairs * max(close, 1e-5) < 2e7 else []
     return transforms + tree + ([numpy_direct] if pairs < 1e7 or dims > 3 else [])

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from itertools import pairwise
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -29,8 +28,8 @@ class _Worker:
         self.series = series
         self.box_count = most_tiles * prod(series.boxes)
         self.sorter = BoxSorter(grid, series, most_points, self.box_count)
-        shape = (series.box_steps, series.boxes[0], series.blocks, series.orders)
-        self._geometry: Any = (grid.step, *shape, boxes.basis_buffer(series))
+        basis = boxes.basis_buffer(series)
+        self._geometry = (grid.step, series.box_steps, series.boxes[0], series.blocks, series.orders, basis)
 
     def moment_table(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
         return np.empty((self.box_count + 1) * columns * self.series.terms), np.zeros(
@@ -47,7 +46,15 @@ class _Worker:
         table: tuple[np.ndarray, np.ndarray],
     ) -> None:
         boxes.moments(
-            points, values, weights.row_stride, weights.scales, *by_box, origins, *self._geometry, *table
+            points,
+            values,
+            weights.row_stride,
+            weights.scales,
+            by_box.order,
+            by_box.starts,
+            origins,
+            *self._geometry,
+            *table,
         )
 
     def evaluate(
@@ -61,7 +68,8 @@ class _Worker:
     ) -> None:
         boxes.evaluate(
             points,
-            *by_box,
+            by_box.order,
+            by_box.starts,
             origins,
             *self._geometry,
             table,
@@ -91,9 +99,8 @@ def expand_window(
     cuts = _cuts(len(points), COSTS.window_chunk(box_count))
     # Each share of the chunks has a table of its own. How many depends on the data alone, so the bits do too.
     chunks = len(cuts) - 1
-    shares = min(
-        chunks, 2 * max(1, min(32, len(points) // (16 * box_count * weights.columns * series.terms)))
-    )
+    points_each = max(1 << 18, 16 * box_count * weights.columns * series.terms)
+    shares = min(chunks, 2 * max(1, min(32, len(points) // points_each)))
 
     def expand_share(share: int, worker: _Worker) -> tuple[np.ndarray, list[np.ndarray]]:
         table, outside = worker.moment_table(weights.columns), []
