@@ -11,13 +11,13 @@ from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
 from gpufgt._people_layout import BODY, COLUMNS, DECISIVE, FLOOR, ROWS, Trust
 
-SIZE = (91, 133)
+SIZE = (91, 101)
 TRUST = Trust(sharpness=60.0, camouflage=0.6, ghost=0.4, keep=2.0, fill=0.5)
 # Three people who overlap, one of them partly outside the frame.
 BODIES = np.array(
     [
         [10.3, -9.2, 1.37, 1.0, 0.16, 0.52, 0.01, 0.03, 0.05],
-        [33.1, 8.7, 1.11, 1.3, 0.21, 0.61, 0.02, 0.01, 0.02],
+        [33.1, 8.7, 1.11, 1.8, 0.21, 0.61, 0.02, 0.01, 0.02],
         [-21.6, 20.4, 1.52, 1.0, 0.13, 0.45, 0.03, 0.02, 0.08],
     ],
     np.float32,
@@ -186,7 +186,7 @@ def test_label_gives_each_pixel_to_the_best_claim(device, to_device, windows):
     mask = (np.random.default_rng(2).random(SIZE) < 0.7).astype(np.uint8)
     # More regions than a warp has lanes, with those that matter on both sides of the 32nd.
     regions = [
-        [1, 70001, 41, 12, 133, 83],
+        [1, 70001, 41, 12, 101, 83],
         *[[0, 9, 0, 0, 0, 0]] * 32,
         [0, 4, 29, 0, 81, 80],
         [2, 6, 0, 25, 65, 91],
