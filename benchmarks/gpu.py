@@ -82,21 +82,14 @@ def transform(bench: Bench, dims: int, count: int, method: str = "auto") -> Iter
     on_host = [rng.random(shape, np.float32) for shape in ((count, dims), (count, dims), count)]
     sources, targets, weights = map(bench.device.asarray, on_host)
     exact = np.array(
-        [
-            np.exp(exponents(on_host[0], target, BANDWIDTH)) @ on_host[2]
-            for target in on_host[1][:CHECKED_POINTS]
-        ]
+        [np.exp(exponents(on_host[0], target, BANDWIDTH)) @ on_host[2] for target in on_host[1][:CHECKED_POINTS]]
     )
 
     def error_of(values: object) -> float:
         # The contract's P is at least the largest of these values, and at least any weight.
-        return abs(to_host(values[:CHECKED_POINTS]) - exact).max() / (
-            EPS * max(exact.max(), on_host[2].max())
-        )
+        return abs(to_host(values[:CHECKED_POINTS]) - exact).max() / (EPS * max(exact.max(), on_host[2].max()))
 
-    call = partial(
-        gpufgt.gauss_transform, sources, targets, weights, bandwidth=BANDWIDTH, eps=EPS, method=method
-    )
+    call = partial(gpufgt.gauss_transform, sources, targets, weights, bandwidth=BANDWIDTH, eps=EPS, method=method)
     line = bench.ours(call, error_of)
     if method == "direct" and line.milliseconds:
         line = line._replace(note=f"{count**2 / line.milliseconds * 1e3:.2e} pairs a second")
@@ -133,9 +126,7 @@ def colour_models(bench: Bench) -> Iterator[Line]:
     ]
     allowed = 1e-3 + np.finfo(np.float32).eps * np.abs(exact)
     call = partial(color.log_likelihoods, models, bench.device.asarray(scene.image))
-    yield bench.ours(
-        call, lambda found: (abs(to_host(found.reshape(6, -1)[:, ::step]) - exact) / allowed).max()
-    )
+    yield bench.ours(call, lambda found: (abs(to_host(found.reshape(6, -1)[:, ::step]) - exact) / allowed).max())
 
 
 def density(bench: Bench) -> Iterator[Line]:
@@ -184,8 +175,7 @@ def people(bench: Bench) -> Iterator[Line]:
 
     on_cpu = run("cpu")
     line = bench.ours(
-        partial(run, "cuda"),
-        lambda found: max((a != b).mean() for a, b in zip(found, on_cpu, strict=True)) / 0.01,
+        partial(run, "cuda"), lambda found: max((a != b).mean() for a, b in zip(found, on_cpu, strict=True)) / 0.01
     )
     yield line._replace(milliseconds=line.milliseconds and line.milliseconds / len(frames))
 
@@ -197,11 +187,7 @@ def workloads(bench: Bench) -> list[tuple[str, str, Callable[[], Iterator[Line]]
         (f"2-D, N = M = {many:,}", "2 ms, 2x cuFINUFFT", partial(transform, bench, 2, many)),
         (f"3-D, N = M = {many:,}", "6 ms, 2x cuFINUFFT", partial(transform, bench, 3, many)),
         (f"2-D, N = M = {fewer:,}", "0.5 ms", partial(transform, bench, 2, fewer)),
-        (
-            f"3-D direct, N = M = {pairwise:,}",
-            "2e12 pairs/s",
-            partial(transform, bench, 3, pairwise, "direct"),
-        ),
+        (f"3-D direct, N = M = {pairwise:,}", "2e12 pairs/s", partial(transform, bench, 3, pairwise, "direct")),
         ("Six colour models, one frame", "1.5 ms", partial(colour_models, bench)),
         (f"Density of {many:,} 2-D points, fit and score", "30 ms", partial(density, bench)),
         (f"Gaussian mean shift of {fewer:,} 2-D seeds", "50 ms", partial(mean_shift, bench)),
@@ -225,9 +211,7 @@ def table_rows(work: str, target: str, lines: list[Line]) -> Iterator[str]:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, help="also write the table to this file")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the points and pixels to this share")
     parser.add_argument("--repeats", type=int, default=11, help="timed calls for each of our rows")

@@ -72,9 +72,7 @@ def finufft_pair(
     if spectrum.size < 2e4:
         options["spread_sort"] = 0
     threads = gpufgt.get_num_threads()
-    plan = finufft.Plan(
-        1, spectrum.shape, isign=-1, eps=eps, dtype=kind, nthreads=threads, showwarn=0, **options
-    )
+    plan = finufft.Plan(1, spectrum.shape, isign=-1, eps=eps, dtype=kind, nthreads=threads, showwarn=0, **options)
     plan.setpts(*angles(sources))
     modes = plan.execute(weights.astype(kind)) * spectrum
     plan.setpts(*angles(targets))
@@ -87,9 +85,7 @@ def kd_tree(
     """A direct sum over the pairs within the cut-off."""
     from scipy.spatial import cKDTree
 
-    near, far = (
-        cKDTree(points / bandwidth, balanced_tree=False, compact_nodes=False) for points in (targets, sources)
-    )
+    near, far = (cKDTree(points / bandwidth, balanced_tree=False, compact_nodes=False) for points in (targets, sources))
     pairs = near.sparse_distance_matrix(far, _reach(eps), output_type="ndarray")
     return np.bincount(pairs["i"], weights[pairs["j"]] * np.exp(-0.5 * pairs["v"] ** 2), len(targets))
 

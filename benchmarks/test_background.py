@@ -25,16 +25,12 @@ def time_subtractor(benchmark, apply, frames):
     assert 0 < np.count_nonzero(mask) < mask.size / 2
     rest = iter(frames[WARM_UP:])
     # Reading a pixel waits for a GPU.
-    benchmark.pedantic(
-        lambda: bool([apply(next(rest)) for _ in range(FRAMES_A_ROUND)][-1][0, 0]), rounds=ROUNDS
-    )
+    benchmark.pedantic(lambda: bool([apply(next(rest)) for _ in range(FRAMES_A_ROUND)][-1][0, 0]), rounds=ROUNDS)
 
 
 @pytest.mark.parametrize("device", list_devices(), ids=lambda device: device.name)
 def test_background_model(benchmark, frames, device):
-    time_subtractor(
-        benchmark, BackgroundModel(device=device).apply, [device.asarray(frame) for frame in frames]
-    )
+    time_subtractor(benchmark, BackgroundModel(device=device).apply, [device.asarray(frame) for frame in frames])
 
 
 def test_opencv_knn(benchmark, frames):

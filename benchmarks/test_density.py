@@ -76,13 +76,7 @@ def test_few_points(benchmark, count, dims, estimate):
 @pytest.mark.benchmark(group="density: options, 1e5 points in 2-D")
 @pytest.mark.parametrize(
     "options",
-    [
-        {"bandwidth": "auto"},
-        {"adaptive": True},
-        {"period": 6},
-        {"kernel": "epanechnikov"},
-        {"kernel": "tophat"},
-    ],
+    [{"bandwidth": "auto"}, {"adaptive": True}, {"period": 6}, {"kernel": "epanechnikov"}, {"kernel": "tophat"}],
     ids=str,
 )
 def test_options(benchmark, options):

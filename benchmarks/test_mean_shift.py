@@ -44,9 +44,7 @@ def test_gaussian(benchmark, bandwidth, assign):
 
 
 @pytest.mark.benchmark(group="mean shift: estimate_bandwidth, 5,000 points in 2-D")
-@pytest.mark.parametrize(
-    "estimate", [estimate_bandwidth, cluster.estimate_bandwidth], ids=["gpufgt", "sklearn"]
-)
+@pytest.mark.parametrize("estimate", [estimate_bandwidth, cluster.estimate_bandwidth], ids=["gpufgt", "sklearn"])
 def test_estimate_bandwidth(benchmark, estimate):
     points = make_blobs(5000, random_state=0)[0]
     assert estimate(points[:500]) == pytest.approx(cluster.estimate_bandwidth(points[:500]))

@@ -62,9 +62,7 @@ def test_people_segmenter(benchmark, scene, device):
     frames, detections, least = scene
     process = PeopleSegmenter(device=device).process
     time_frames(
-        benchmark,
-        lambda i: len(process(frames[i], detections=detections[i + 1] if detections else None).people),
-        least,
+        benchmark, lambda i: len(process(frames[i], detections=detections[i + 1] if detections else None).people), least
     )
 
 

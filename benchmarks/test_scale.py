@@ -9,18 +9,10 @@ BANDWIDTH = 0.035
 
 
 @pytest.mark.parametrize("tracked", [0, 3, 4], ids=["forward", "points and weights", "and bandwidth"])
-@pytest.mark.parametrize(
-    ("count", "eps", "dtype"), [(10**4, 1e-6, "f8"), (10**6, 1e-6, "f8"), (10**6, 1e-3, "f4")]
-)
+@pytest.mark.parametrize(("count", "eps", "dtype"), [(10**4, 1e-6, "f8"), (10**6, 1e-6, "f8"), (10**6, 1e-3, "f4")])
 def test_gradients(benchmark, count, eps, dtype, tracked):
     torch, rng = pytest.importorskip("torch"), np.random.default_rng(0)
-    arrays = (
-        rng.random((count, 2)),
-        rng.random((count, 2)),
-        rng.random(count),
-        BANDWIDTH,
-        rng.normal(size=count),
-    )
+    arrays = (rng.random((count, 2)), rng.random((count, 2)), rng.random(count), BANDWIDTH, rng.normal(size=count))
     *tensors, incoming = (
         torch.tensor(np.asarray(array, dtype), requires_grad=i < tracked) for i, array in enumerate(arrays)
     )

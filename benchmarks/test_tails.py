@@ -17,9 +17,7 @@ def test_far_grid(benchmark, cloud):
     points = rng.standard_normal((10**6, 2)) if cloud == "normal" else rng.uniform(-1, 1, (10**6, 2))
     side, bandwidth = np.linspace(3 * points.min(), 3 * points.max(), 1000), 0.1 * points.std()
     grid = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
-    logs = benchmark.pedantic(
-        lambda: GaussTransform(points, bandwidth=bandwidth).log(grid), rounds=3, warmup_rounds=1
-    )
+    logs = benchmark.pedantic(lambda: GaussTransform(points, bandwidth=bandwidth).log(grid), rounds=3, warmup_rounds=1)
     exact = GaussTransform(points, bandwidth=bandwidth).log(grid[CHECKED], rtol=0)
     np.testing.assert_allclose(logs[CHECKED], exact, rtol=0, atol=1e-6)
 
@@ -30,9 +28,7 @@ def test_far_grid(benchmark, cloud):
 def test_scales(benchmark, side, count):
     rng = np.random.default_rng(0)
     points, scales = rng.random((count, 2)), 1000 ** rng.random(count)
-    values = benchmark.pedantic(
-        lambda: gauss_transform(points, points, bandwidth=1e-3, **{side: scales}), rounds=2
-    )
+    values = benchmark.pedantic(lambda: gauss_transform(points, points, bandwidth=1e-3, **{side: scales}), rounds=2)
     checked = {side: scales[CHECKED] if side == "target_scales" else scales}
     exact = gauss_transform(points, points[CHECKED], bandwidth=1e-3, method="direct", **checked)
     np.testing.assert_allclose(values[CHECKED], exact, rtol=1e-6)

@@ -44,9 +44,7 @@ def error_of(result: np.ndarray, arrays: tuple[np.ndarray, ...]) -> float:
 
 def ours(arrays: tuple[np.ndarray, ...], eps: float, method: str = "auto") -> Callable[[], np.ndarray]:
     """Our call, once it has been seen to be right."""
-    call = partial(
-        gpufgt.gauss_transform, *arrays[:3], bandwidth=arrays[3], eps=eps, method=method, device="cpu"
-    )
+    call = partial(gpufgt.gauss_transform, *arrays[:3], bandwidth=arrays[3], eps=eps, method=method, device="cpu")
     if not error_of(call(), arrays) <= eps:
         raise AssertionError(f"a wrong answer at eps={eps} with method={method!r}")
     return call
@@ -82,9 +80,7 @@ def choices() -> Rows:
         for eps in TOLERANCES:
             # Methods that would take minutes are left out.
             methods = ["hermite-taylor"] + ["direct"] * (workload.sources * workload.targets <= 1e9)
-            methods += ["near"] * (
-                min(workload.sources, workload.targets) <= 10_000 or name.endswith("narrow")
-            )
+            methods += ["near"] * (min(workload.sources, workload.targets) <= 10_000 or name.endswith("narrow"))
             methods += ["hermite"] * (workload.targets <= 10_000) + ["taylor"] * (workload.sources <= 10_000)
             auto = best_time(ours(arrays, eps), 0.2)
             forced, method = min((best_time(ours(arrays, eps, method), 0.2), method) for method in methods)
@@ -96,19 +92,12 @@ def tails() -> Rows:
     for dims in (1, 2, 3):
         for eps in TOLERANCES:
             draws = (workloads.normal, workloads.cauchy, workloads.outliers)
-            base, *rest = (
-                best_time(ours(Workload(dims, MILLION, MILLION, 0.1, draw).arrays(), eps)) for draw in draws
-            )
+            base, *rest = (best_time(ours(Workload(dims, MILLION, MILLION, 0.1, draw).arrays(), eps)) for draw in draws)
             yield [str(dims), f"{eps:.0e}", _ms(base), *(f"{seconds / base:.1f}x" for seconds in rest)]
 
 
 def growth() -> Rows:
-    yield [
-        "Dimensions",
-        "eps",
-        "Time at 1e7 over time at 1e6",
-        "Extra memory over the inputs, at 1e6 and 1e7",
-    ]
+    yield ["Dimensions", "eps", "Time at 1e7 over time at 1e6", "Extra memory over the inputs, at 1e6 and 1e7"]
     for dims in (2, 3):
         sets = [Workload(dims, count, count, 0.035).arrays() for count in (MILLION, 10 * MILLION)]
         for eps in TOLERANCES:
@@ -118,34 +107,19 @@ def growth() -> Rows:
                 times.append(best_time(call))
                 tracemalloc.start()
                 result = call()
-                memory.append(
-                    (tracemalloc.get_traced_memory()[1] - result.nbytes) / sum(a.nbytes for a in arrays)
-                )
+                memory.append((tracemalloc.get_traced_memory()[1] - result.nbytes) / sum(a.nbytes for a in arrays))
                 tracemalloc.stop()
-            yield [
-                str(dims),
-                f"{eps:.0e}",
-                f"{times[1] / times[0]:.1f}x",
-                ", ".join(f"{m:.2f}" for m in memory),
-            ]
+            yield [str(dims), f"{eps:.0e}", f"{times[1] / times[0]:.1f}x", ", ".join(f"{m:.2f}" for m in memory)]
 
 
 def start_up() -> Rows:
     yield ["Step", "Time"]
-    call = (
-        "import numpy, gpufgt; x = numpy.random.rand(10**6, 2); gpufgt.gauss_transform(x, x, bandwidth=0.035)"
-    )
+    call = "import numpy, gpufgt; x = numpy.random.rand(10**6, 2); gpufgt.gauss_transform(x, x, bandwidth=0.035)"
     with tempfile.TemporaryDirectory() as cache:
-        steps = {
-            "`import gpufgt`": "import gpufgt",
-            "First large call, empty cache": call,
-            "The same, warm": call,
-        }
+        steps = {"`import gpufgt`": "import gpufgt", "First large call, empty cache": call, "The same, warm": call}
         for name, code in steps.items():
             start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache}
-            )
+            subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
             yield [name, f"{time.perf_counter() - start:.2f} s"]
 
 
@@ -162,15 +136,11 @@ TABLES: dict[str, Callable[[], Rows]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)}; all by default"
-    )
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)}; all by default")
     for name in parser.parse_args().tables or TABLES:
         print(f"\n### {name}\n")
         for number, row in enumerate(TABLES[name]()):
-            print(
-                "| " + " | ".join(row) + " |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True
-            )
+            print("| " + " | ".join(row) + " |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True)
 
 
 if __name__ == "__main__":

@@ -75,11 +75,7 @@ def like(result: Array, template: Any) -> Any:
             result = jax.numpy.from_dlpack(result if result.flags.c_contiguous else result.copy())
         else:
             result = to_host(result)
-        return (
-            jax.device_put(result, template.device)
-            if len(template.devices()) == 1
-            else jax.device_put(result)
-        )
+        return jax.device_put(result, template.device) if len(template.devices()) == 1 else jax.device_put(result)
     if card is None:
         return to_host(result)
     cupy = _require_cupy()

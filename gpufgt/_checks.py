@@ -70,9 +70,7 @@ def check_bandwidth(value: Any, dims: int, name: str = "bandwidth") -> np.ndarra
         if not 0 < width < math.inf:
             raise ValueError(f"{where} must be positive and finite, not {width}")
         if not SMALLEST_BANDWIDTH <= width <= LARGEST_BANDWIDTH:
-            raise ValueError(
-                f"{where} must lie between {SMALLEST_BANDWIDTH} and {LARGEST_BANDWIDTH}, not {width}"
-            )
+            raise ValueError(f"{where} must lie between {SMALLEST_BANDWIDTH} and {LARGEST_BANDWIDTH}, not {width}")
     return np.full(dims, given)
 
 

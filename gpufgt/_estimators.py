@@ -20,9 +20,7 @@ def check_samples(X: Any, estimator: Any = None, *, reset: bool = True, name: st
     if isinstance(X, np.ma.MaskedArray) or (hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)):
         array = as_array(X, name)
     on_host = namespace(array) is np
-    if on_host and not (
-        type(array) is np.ndarray and array.dtype.kind == "f" and array.ndim == 2 and array.size
-    ):
+    if on_host and not (type(array) is np.ndarray and array.dtype.kind == "f" and array.ndim == 2 and array.size):
         array = as_array(check_array(array, estimator=estimator, input_name=name), name)
     elif array.ndim != 2 or not array.size:
         raise ValueError(f"{name} must be a 2D array with at least one row and column, not {array.shape}")

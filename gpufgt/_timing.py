@@ -67,9 +67,7 @@ class DirectClock:
         self._arrays, self._device = (sources, targets, weights), device or CPU
         self._sum: Callable[..., Any] = partial(direct_sum, bandwidth=bandwidth)
         if device:
-            self._sum = partial(
-                gauss_transform, bandwidth=bandwidth, eps=eps, method="direct", device=device.name
-            )
+            self._sum = partial(gauss_transform, bandwidth=bandwidth, eps=eps, method="direct", device=device.name)
         self._measured: dict[int, float] = {}
 
     def time(self, count: int) -> DirectTime:

@@ -1,4 +1,4 @@
-// The numbers and layouts of gpufgt/_background_state.py, which explains them.
+// The numbers and layouts of gpufgt/_layouts/background.py, which explains them.
 #pragma once
 #include "common.cuh"
 

@@ -1,5 +1,5 @@
 // The log-likelihoods of many colour models at raw pixels, in one launch.
-// gpufgt/_color_tables.py describes `headers` and `samples`.
+// gpufgt/_layouts/color.py describes `headers` and `samples`.
 #include "common.cuh"
 
 constexpr int CENTRE = 0, SCALE = 3, OFFSET = 6, FLOAT32_FLOOR = 7, CONVERSION = 8, START = 9, STOP = 10;

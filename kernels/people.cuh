@@ -1,4 +1,4 @@
-// How people are laid out in memory. gpufgt/_people_layout.py explains each number.
+// How people are laid out in memory. gpufgt/_layouts/people.py explains each number.
 #pragma once
 #include "common.cuh"
 

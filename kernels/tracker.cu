@@ -1,4 +1,4 @@
-// The mean-shift tracker. The constants are explained in gpufgt/_tracker_layout.py.
+// The mean-shift tracker. The constants are explained in gpufgt/_layouts/tracker.py.
 //
 // A frame's work is small, so each kernel is shaped for latency: many threads with little to do each.
 // A warp holds a histogram with two bins in each lane, so reads are whole lines and sums need no atomics.

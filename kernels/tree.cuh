@@ -1,4 +1,4 @@
-// Walking the bounding-box tree, whose layout gpufgt/_tree_layout.py describes.
+// Walking the bounding-box tree, whose layout gpufgt/_layouts/tree.py describes.
 // A whole warp makes one walk: its lanes take the points of a leaf, or the children of a node. So loads are
 // coalesced, nothing diverges, and a few hundred targets already give the card thousands of threads.
 #pragma once

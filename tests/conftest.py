@@ -13,10 +13,7 @@ from tests.hostcuda.build import why_unavailable
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a card
 
-CUDA_KINDS = [
-    pytest.param("hostcuda", marks=pytest.mark.hostcuda),
-    pytest.param("gpu", marks=pytest.mark.gpu),
-]
+CUDA_KINDS = [pytest.param("hostcuda", marks=pytest.mark.hostcuda), pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,9 +12,7 @@ from hypothesis.extra import numpy as hnp
 from gpufgt._arrays import as_array, like, namespace, to_host
 from gpufgt._devices import CPU, Device, device_of
 
-REAL_DTYPES = (
-    hnp.boolean_dtypes() | hnp.integer_dtypes() | hnp.unsigned_integer_dtypes() | hnp.floating_dtypes()
-)
+REAL_DTYPES = hnp.boolean_dtypes() | hnp.integer_dtypes() | hnp.unsigned_integer_dtypes() | hnp.floating_dtypes()
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

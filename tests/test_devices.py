@@ -79,10 +79,7 @@ def fail():
 @pytest.mark.parametrize(
     ("sabotage", "message"),
     [
-        (
-            lambda patch, cuda: patch.setitem(sys.modules, "cupy", None),
-            r"CuPy is not installed.*gpufgt\[cuda13\]",
-        ),
+        (lambda patch, cuda: patch.setitem(sys.modules, "cupy", None), r"CuPy is not installed.*\.\[cuda13\]"),
         (lambda patch, cuda: patch.setattr(cuda.runtime, "getDeviceCount", fail), "driver.*status 35"),
         (lambda patch, cuda: patch.setattr(cuda.runtime, "getDeviceCount", int), "CUDA_VISIBLE_DEVICES"),
         (lambda patch, cuda: patch.setattr(cuda.nvrtc, "getVersion", fail), "NVRTC.*pip install"),

@@ -23,9 +23,7 @@ def load(folder: Path, shrink: int) -> Pairs:
     pairs = []
     for path in sorted((folder / "images").iterdir()):
         photo = Image.open(path).convert("RGB").reduce(shrink)
-        truth = Image.open(folder / "labels" / f"{path.stem}.png").resize(
-            photo.size, Image.Resampling.NEAREST
-        )
+        truth = Image.open(folder / "labels" / f"{path.stem}.png").resize(photo.size, Image.Resampling.NEAREST)
         pairs.append((np.asarray(photo), np.asarray(truth)))
     return pairs
 
@@ -45,9 +43,7 @@ def fit(pairs: Pairs) -> np.ndarray:
 
     Every fourth silhouette is also given in one flat colour, so that position alone still gives an answer.
     """
-    flat = [
-        (np.full_like(photo, photo[truth == parts.TORSO].mean(axis=0)), truth) for photo, truth in pairs[::4]
-    ]
+    flat = [(np.full_like(photo, photo[truth == parts.TORSO].mean(axis=0)), truth) for photo, truth in pairs[::4]]
     cues, heights, counts = [], [], []
     for photo, truth in pairs + flat:
         box = person_photo.bounding_box(truth > 0)
@@ -75,9 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, help="the folder of photos and labels")
     parser.add_argument("--shrink", type=int, default=1, help="make the photos this many times smaller")
-    parser.add_argument(
-        "--fit", action="store_true", help="refit, and score each half with the other's weights"
-    )
+    parser.add_argument("--fit", action="store_true", help="refit, and score each half with the other's weights")
     args = parser.parse_args()
     if args.data is None or not (args.data / "labels").is_dir():
         print("Skipped: pass --data, a folder that holds images/ and labels/.")
@@ -87,9 +81,7 @@ def main() -> None:
     if args.fit:
         separators = np.array([best_separators(truth) for _, truth in pairs])
         print("Separators:", separators.mean(axis=0).round(3), "+-", separators.std(axis=0).round(3))
-        print(
-            "Their 5th and 95th percentiles:", np.percentile(separators, [5, 95], axis=0).T.round(3).tolist()
-        )
+        print("Their 5th and 95th percentiles:", np.percentile(separators, [5, 95], axis=0).T.round(3).tolist())
         print("Weights:", fit(pairs).round(2).tolist())
         for half in (0, 1):
             person_photo.WEIGHTS = fit(pairs[1 - half :: 2])

@@ -87,9 +87,7 @@ def main() -> None:
         tracks = read_object(truth) if truth.exists() else read_people(video.with_name("gt.txt"), width)
         success, seconds = score(footage, tracks)
         scores.append(success)
-        print(
-            f"{video.parent.name:>16}  {success:.3f}  {len(tracks):3} tracks  {1e3 * seconds:.2f} ms a frame"
-        )
+        print(f"{video.parent.name:>16}  {success:.3f}  {len(tracks):3} tracks  {1e3 * seconds:.2f} ms a frame")
     print(f"{'mean':>16}  {np.mean(scores):.3f}")
 
 

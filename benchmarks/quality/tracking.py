@@ -46,9 +46,7 @@ def score(folder: Path, detections: Detections | None) -> str:
             found, wanted = np.delete(found, distracted, 0), wanted[wanted[:, 7] == PEDESTRIAN]
         wanted = wanted[wanted[:, 6] == 1]
         fits = intersection_over_union(wanted[:, 2:6], found[:, 1:])
-        events.update(
-            wanted[:, 1].astype(int), found[:, 0].astype(int), np.where(fits >= 0.5, 1 - fits, np.nan)
-        )
+        events.update(wanted[:, 1].astype(int), found[:, 0].astype(int), np.where(fits >= 0.5, 1 - fits, np.nan))
     row = motmetrics.metrics.create().compute(events, metrics=["mota", "idf1", "num_switches"]).iloc[0]
     return f"MOTA {row.mota:.3f}, IDF1 {row.idf1:.3f}, {row.num_switches:.0f} switches"
 

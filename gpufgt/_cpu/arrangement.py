@@ -1,13 +1,13 @@
-"""The search for where each person stands. `gpufgt._people_layout` describes the arrays."""
+"""The search for where each person stands. `gpufgt._layouts.people` describes the arrays."""
 
 import math
 
 import numpy as np
 
-from gpufgt import _people_layout as layout
 from gpufgt._cpu.jit import inline, jit
 from gpufgt._cpu.threads import run_chunks
-from gpufgt._people_layout import BODY, COLUMNS, DECISIVE, FLOOR, REACH_HEIGHT, REACH_X, REACH_Y, ROWS, Trust
+from gpufgt._layouts import people as layout
+from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, REACH_HEIGHT, REACH_X, REACH_Y, ROWS, Trust
 
 _SHIFTS, _RISES, _SIZES = 2 * REACH_X + 1, 2 * REACH_Y + 1, 2 * REACH_HEIGHT + 1
 _NEGLIGIBLE = 12.0  # placements this far below the best, in nats, are left out of the mean
@@ -53,9 +53,7 @@ def _shape(body: np.ndarray, blob: int, across: float) -> float:
 
 
 @inline
-def _gain(
-    mark: int, gap_cost: float, own: float, around: float, cover: float, rival: float, trust: Trust
-) -> float:
+def _gain(mark: int, gap_cost: float, own: float, around: float, cover: float, rival: float, trust: Trust) -> float:
     """What a cell adds to the score of a placement that puts a blob on it.
 
     A cell that someone else covers counts only as far as this blob explains its colour better, so a
@@ -91,13 +89,7 @@ def _place(
         for r in range(ROWS):
             for c in range(COLUMNS):
                 gains[blob, r, REACH_X + c] = _gain(
-                    marks[r, c],
-                    cost,
-                    own[blob, r, c],
-                    own[layout.AROUND, r, c],
-                    cover[r, c],
-                    rival[r, c],
-                    trust,
+                    marks[r, c], cost, own[blob, r, c], own[layout.AROUND, r, c], cover[r, c], rival[r, c], trust
                 )
     shift, rise, growth = _posterior(_running_sums(gains, body), body, trust.sharpness, place)
 
@@ -166,9 +158,7 @@ def _running_sums(gains: np.ndarray, body: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _posterior(
-    sums: np.ndarray, body: np.ndarray, sharpness: float, place: np.ndarray
-) -> tuple[float, float, float]:
+def _posterior(sums: np.ndarray, body: np.ndarray, sharpness: float, place: np.ndarray) -> tuple[float, float, float]:
     """Score every placement, write their mean and variance to `place`, and return the mean in cells."""
     neck, waist = body[layout.NECK], body[layout.WAIST]
     head, torso, legs = layout.HALF_WIDTHS

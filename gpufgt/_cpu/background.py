@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpufgt._background_state import (
+from gpufgt._cpu import simd
+from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.light import noise_since, probe_light
+from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, square_root, store_levels
+from gpufgt._cpu.threads import run_chunks
+from gpufgt._layouts.background import (
     BANDWIDTH_UNIT,
     CALM,
     CERTAIN,
@@ -18,11 +23,6 @@ from gpufgt._background_state import (
     History,
     Rules,
 )
-from gpufgt._cpu import simd
-from gpufgt._cpu.jit import frozen, inline, jit
-from gpufgt._cpu.light import noise_since, probe_light
-from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, square_root, store_levels
-from gpufgt._cpu.threads import run_chunks
 
 _PIXELS_A_JOB = 100_000
 _NO_PROTECTION = frozen(np.zeros((0, 0), bool))
@@ -99,9 +99,7 @@ def _compare(colour: Any, sample: Any) -> Any:
 
 
 @jit
-def _refresh_bandwidths(
-    samples: np.ndarray, light: np.ndarray, bandwidths: np.ndarray, newest: int, y: int
-) -> None:
+def _refresh_bandwidths(samples: np.ndarray, light: np.ndarray, bandwidths: np.ndarray, newest: int, y: int) -> None:
     stride, count = samples.shape[3], SLOTS - 1
     squares = np.empty((count, 2, LANES), np.float32)
     for x in range(0, stride, LANES):
@@ -171,9 +169,7 @@ def _weigh_evidence(
             simd.put(doubtful, count, x)
             count += not all_at_least(spare, 0)
             store_levels(evidence, y * stride + x, zero)
-            store_levels(
-                still, y * stride + x, simd.where_less(spare, 0, load_levels(still, y * stride + x), 0)
-            )
+            store_levels(still, y * stride + x, simd.where_less(spare, 0, load_levels(still, y * stride + x), 0))
 
         for x in doubtful[:count]:
             colour, pixel = _colour(planes, x), y * stride + x
@@ -214,10 +210,7 @@ def _vote(history: History, rules: Rules, radius: int, mask: np.ndarray, top: in
     for y in range(top - radius - 1, top + radius):
         _add_row(columns, evidence[min(max(y, 0), height - 1)], 1)
     own = np.uint16(rules.own_vote * side * side)
-    half, calm = (
-        np.uint16(CERTAIN * (side * side + own) // 2),
-        np.uint16(rules.calm_vote * CERTAIN * side * side),
-    )
+    half, calm = (np.uint16(CERTAIN * (side * side + own) // 2), np.uint16(rules.calm_vote * CERTAIN * side * side))
     step, ceiling = np.uint8(rules.flicker_step), np.uint8(1.5 * rules.flicker_limit)
     for y in range(top, end):
         _add_row(columns, evidence[min(y + radius, height - 1)], 1)
@@ -235,10 +228,7 @@ def _vote(history: History, rules: Rules, radius: int, mask: np.ndarray, top: in
         for x in range(width):
             chosen[x] = np.uint16(sums[x] + own * middle[x]) > half
         for x in range(width):
-            raised, lowered = (
-                min(np.uint8(flicker[x] + step), ceiling),
-                np.uint8(max(flicker[x], np.uint8(1)) - 1),
-            )
+            raised, lowered = (min(np.uint8(flicker[x] + step), ceiling), np.uint8(max(flicker[x], np.uint8(1)) - 1))
             flicker[x] = raised if chosen[x] != (verdicts[x] == FOREGROUND) else lowered
         for x in range(width):
             verdict = np.uint8(CALM if sums[x] < calm else 0)
@@ -287,9 +277,7 @@ def _learn(
             store_levels(support, pixel, trust * (1 - settled))
             # A pixel that the samples lack and that is no foreground is a shadow.
             no_shadow = simd.where_less(load_levels(evidence, pixel), CERTAIN / 2, 0, 1)
-            lasting = simd.where_less(
-                frames, 1, 1, simd.where_less(frames, rules.shadow_frames, no_shadow, 1)
-            )
+            lasting = simd.where_less(frames, 1, 1, simd.where_less(frames, rules.shadow_frames, no_shadow, 1))
             ordinary = simd.where_less(load_levels(verdicts, pixel), CALM, 0, lasting)
             restless = simd.where_less(rules.flicker_limit, load_levels(flicker, pixel), 1, 0)
             taken = settled + (ordinary + restless) * load_levels(allowed, x)

@@ -117,17 +117,11 @@ def moments(
             _chebyshev(basis, run, first_y, first_z, length, unweighted)
             for column in range(columns):
                 for i in range(0, length, 4):
-                    weight = simd.gather(weights, order, start + i, weight_stride, column) * item(
-                        scales, column
-                    )
+                    weight = simd.gather(weights, order, start + i, weight_stride, column) * item(scales, column)
                     store(basis, 3 * run + i, simd.where_less(load(_LANE_NUMBERS, 0), count - i, weight, 0))
                 _chebyshev(basis, 2 * run, first_z, end, length, 3 * run)
                 for block in range(len(blocks)):
-                    a, b, c = (
-                        item(blocks, 3 * block),
-                        item(blocks, 3 * block + 1),
-                        item(blocks, 3 * block + 2),
-                    )
+                    a, b, c = (item(blocks, 3 * block), item(blocks, 3 * block + 1), item(blocks, 3 * block + 2))
                     x, y, z = first_x + a * run, first_y + b * run, first_z + c * run
                     even = odd = fours.zeros(basis)
                     i = 0
@@ -191,11 +185,7 @@ def evaluate(
                     store(basis, 3 * run + i, splat(basis, 0))
                 # The small, high orders go first, so that they are not rounded against the total.
                 for block in range(len(blocks) - 1, -1, -1):
-                    a, b, c = (
-                        item(blocks, 3 * block),
-                        item(blocks, 3 * block + 1),
-                        item(blocks, 3 * block + 2),
-                    )
+                    a, b, c = (item(blocks, 3 * block), item(blocks, 3 * block + 1), item(blocks, 3 * block + 2))
                     x, y, z = first_x + a * run, first_y + b * run, first_z + c * run
                     at = (box * outputs + output) * terms + 8 * block
                     even, odd = fours.items(table, at, 1), fours.items(table, at + 4, 1)

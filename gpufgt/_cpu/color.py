@@ -4,7 +4,11 @@ import math
 
 import numpy as np
 
-from gpufgt._color_tables import (
+from gpufgt._cpu import simd
+from gpufgt._cpu.jit import inline, jit
+from gpufgt._cpu.palette import distinct, order_by_colour, spread
+from gpufgt._cpu.threads import run_chunks
+from gpufgt._layouts.color import (
     CENTRE,
     CONVERSION,
     FLOAT32_FLOOR,
@@ -17,10 +21,6 @@ from gpufgt._color_tables import (
     START,
     STOP,
 )
-from gpufgt._cpu import simd
-from gpufgt._cpu.jit import inline, jit
-from gpufgt._cpu.palette import distinct, order_by_colour, spread
-from gpufgt._cpu.threads import run_chunks
 
 _BLOCK = 512  # colours at a time
 _GROUP = 64  # similar colours that share one list of the samples that matter to them
@@ -38,18 +38,14 @@ def log_likelihoods(pixels: np.ndarray, headers: np.ndarray, samples: np.ndarray
     if is_float and not -FLOAT_SLACK <= float(colours.min()) <= float(colours.max()) <= 1 + FLOAT_SLACK:
         return values, False
     unit = 1.0 if is_float else 1 / np.iinfo(pixels.dtype).max
-    order = order_by_colour(
-        colours if pixels.dtype == np.uint8 else (colours * (255 * unit)).astype(np.uint8)
-    )
+    order = order_by_colour(colours if pixels.dtype == np.uint8 else (colours * (255 * unit)).astype(np.uint8))
     columns = np.zeros((4, len(samples) + 8))  # a last vector may run past the last sample
     columns[:, : len(samples)] = samples.T
     rounded = columns.astype(np.float32)
 
     def job(start: int, stop: int) -> None:
         rows = order[start:stop]
-        _evaluate(
-            colours.take(rows, axis=0).astype(np.float64), unit, headers, columns, rounded, values, rows
-        )
+        _evaluate(colours.take(rows, axis=0).astype(np.float64), unit, headers, columns, rounded, values, rows)
 
     run_chunks(job, len(colours), max(_PAIRS_A_JOB // len(samples), _GROUP))
     return spread(values, places), True
@@ -65,11 +61,7 @@ def _evaluate(
     values: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    points, far, kept = (
-        np.empty((3, _BLOCK)),
-        np.empty(_BLOCK, np.int64),
-        np.empty(columns.shape[1], np.int64),
-    )
+    points, far, kept = (np.empty((3, _BLOCK)), np.empty(_BLOCK, np.int64), np.empty(columns.shape[1], np.int64))
     # Rows: three of positions, then the peak and the total.
     single, double = np.zeros((5, _BLOCK), np.float32), np.zeros((5, _BLOCK))
     room = max(16 * _TILE, columns.shape[1] + 8)
@@ -104,13 +96,7 @@ def _evaluate(
 
 @jit
 def _sum_in_groups(
-    rows: np.ndarray,
-    count: int,
-    columns: np.ndarray,
-    first: int,
-    last: int,
-    kept: np.ndarray,
-    scratch: np.ndarray,
+    rows: np.ndarray, count: int, columns: np.ndarray, first: int, last: int, kept: np.ndarray, scratch: np.ndarray
 ) -> None:
     """Fill rows 3 and 4 so that total * 2 ** peak is the sum at the position in rows 0 to 2."""
     cut_off = math.log2(_DROPPED_SHARE / (last - first))
@@ -127,9 +113,7 @@ def _sum_in_groups(
 
 
 @inline
-def _bound_shares(
-    rows: np.ndarray, start: int, columns: np.ndarray, first: int, last: int, bounds: np.ndarray
-) -> None:
+def _bound_shares(rows: np.ndarray, start: int, columns: np.ndarray, first: int, last: int, bounds: np.ndarray) -> None:
     """For each sample, the most that the log2 of its share of the sum can be anywhere in the group's box.
 
     Its exponent less that of the sample that leads at the centre is linear in the position, so this is tight
@@ -231,11 +215,7 @@ def _convert(colours: np.ndarray, unit: float, conversion: float, points: np.nda
             x, y, z = (x / total, y / total, total / 3) if total > 0 else (1 / 3, 1 / 3, 0.0)
         elif conversion == LAB:
             rgb = _linear_light(x), _linear_light(y), _linear_light(z)
-            x, y, z = (
-                _lab_curve(RGB_TO_XYZ[0], rgb),
-                _lab_curve(RGB_TO_XYZ[1], rgb),
-                _lab_curve(RGB_TO_XYZ[2], rgb),
-            )
+            x, y, z = (_lab_curve(RGB_TO_XYZ[0], rgb), _lab_curve(RGB_TO_XYZ[1], rgb), _lab_curve(RGB_TO_XYZ[2], rgb))
             x, y, z = 116 * y - 16, 500 * (x - y), 200 * (y - z)
         points[0, i], points[1, i], points[2, i] = x, y, z
 

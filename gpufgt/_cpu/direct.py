@@ -59,30 +59,14 @@ def _pack(
         for axis in range(dims):
             put(packed, axis * pitch + i, item(points, row * dims + axis))
         for column in range(len(scales)):
-            put(
-                packed,
-                (dims + column) * pitch + i,
-                item(weights, row * weight_stride + column) * item(scales, column),
-            )
+            put(packed, (dims + column) * pitch + i, item(weights, row * weight_stride + column) * item(scales, column))
 
 
-def every_pair(
-    packed: np.ndarray, targets: np.ndarray, bandwidth: np.ndarray, eps: float, output: Output
-) -> None:
+def every_pair(packed: np.ndarray, targets: np.ndarray, bandwidth: np.ndarray, eps: float, output: Output) -> None:
     """Write the sum over all sources for every target. Rounding costs at most `eps * P`."""
     count = packed.shape[1] - 4
     starts = np.array([[0, count], [0, len(targets)]], np.int32)
-    _run(
-        packed,
-        starts[0],
-        targets,
-        Buckets(IN_ORDER, starts[1]),
-        _EVERY_SOURCE,
-        count,
-        bandwidth,
-        eps,
-        output,
-    )
+    _run(packed, starts[0], targets, Buckets(IN_ORDER, starts[1]), _EVERY_SOURCE, count, bandwidth, eps, output)
 
 
 def near_pairs(
@@ -97,8 +81,9 @@ def near_pairs(
 ) -> None:
     """Write the sum over the sources in the cells around it for each target in `by_cell`."""
     offsets = cells.row_offsets()
-    typical = 3 * len(offsets) * packed.shape[1] // cells.buckets + 100
-    _run(packed, sources.starts, targets, by_cell, offsets, 8 * typical, bandwidth, eps, output)
+    # Jobs are sized for the most crowded place, with a little for each target's own upkeep.
+    crowd = 3 * len(offsets) * int((sources.starts[1:] - sources.starts[:-1]).max())
+    _run(packed, sources.starts, targets, by_cell, offsets, min(crowd, packed.shape[1]) + 100, bandwidth, eps, output)
 
 
 def _run(
@@ -115,22 +100,12 @@ def _run(
     dtype, count, rows = working_dtype(eps), int(by_cell.starts[-1]), len(packed)
     # Rounding a coordinate moves the sum by at most 2.5 P for each bandwidth that it moves the point.
     radius = _SCALE * 0.1 * eps / (2.5 * 2.0 ** (-23 if dtype.itemsize == 4 else -52))
-    settings = (
-        frozen(targets),
-        *by_cell,
-        offsets,
-        _SCALE / bandwidth,
-        radius,
-        eps < _ROUGH_DOUBLE_EPS,
-        *output,
-    )
+    settings = (frozen(targets), *by_cell, offsets, _SCALE / bandwidth, radius, eps < _ROUGH_DOUBLE_EPS, *output)
 
     def sum_chunk(start: int, stop: int) -> None:
         buffer = simd.aligned((rows + 4) * _PITCH + len(bandwidth) * (_GROUP + 4), dtype, zeroed=False)
         sums = np.empty(2 * len(output.factors) * (_GROUP + 4))
-        _sum_buckets(
-            packed, source_starts, *settings, start, stop, buffer, sums, np.empty(2 * _GROUP, np.int64)
-        )
+        _sum_buckets(packed, source_starts, *settings, start, stop, buffer, sums, np.empty(2 * _GROUP, np.int64))
 
     # Jobs are long enough to pay for a thread, and short enough for Ctrl-C.
     work = sources_each * (rows + 6) * dtype.itemsize
@@ -150,14 +125,7 @@ def _add(sums: np.ndarray, at: int, more: simd.Vector) -> None:
 
 @inline
 def _sum_four(
-    buffer: np.ndarray,
-    filled: int,
-    first: int,
-    dims: int,
-    columns: int,
-    variants: int,
-    precise: bool,
-    sums: np.ndarray,
+    buffer: np.ndarray, filled: int, first: int, dims: int, columns: int, variants: int, precise: bool, sums: np.ndarray
 ) -> None:
     """Add `filled` buffered sources to the sums of four of the group, from `first` on.
 
@@ -201,12 +169,7 @@ def _sum_four(
             if axis >= 0:
                 source = load(buffer, axis * _PITCH + i)
                 t0, t1, t2, t3 = fours.items(buffer, targets + axis * (_GROUP + 4), 1)
-                k0, k1, k2, k3 = (
-                    k0 * (source - t0),
-                    k1 * (source - t1),
-                    k2 * (source - t2),
-                    k3 * (source - t3),
-                )
+                k0, k1, k2, k3 = (k0 * (source - t0), k1 * (source - t1), k2 * (source - t2), k3 * (source - t3))
             totals = fours.add_products(totals, (k0, k1, k2, k3), load(buffer, weights + column * _PITCH + i))
             i += width
         _add(sums, 2 * output * (_GROUP + 4) + first, simd.totals(*totals))
@@ -236,12 +199,7 @@ def _sum_buckets(
     """Write the results of the targets `order[start:stop]`. No `order` means in order; no `offsets`, all sources."""
     dims, outputs, pitch, buckets = len(scales), len(factors), packed.shape[1], len(target_starts) - 1
     columns, placed = len(packed) - dims, (len(packed) + 4) * _PITCH
-    bucket, above, waiting, none = (
-        0,
-        buckets,
-        0,
-        0 * dims,
-    )  # `none` is hidden from Numba's typing of literals.
+    bucket, above, waiting, none = (0, buckets, 0, 0 * dims)  # `none` is hidden from Numba's typing of literals.
     fetched = start
     while above - bucket > 1:
         middle = (bucket + above) >> 1
@@ -282,10 +240,7 @@ def _sum_buckets(
             elif first == last and (run < len(offsets) or run == 0):
                 low = (bucket + item(offsets, run)) & (buckets - 1) if len(offsets) else 0
                 wrapped = low + 3 - buckets if len(offsets) else 0
-                first, last = (
-                    item(source_starts, low),
-                    item(source_starts, low + 3 if wrapped < 0 else buckets),
-                )
+                first, last = (item(source_starts, low), item(source_starts, low + 3 if wrapped < 0 else buckets))
                 run += 1
             done = first == last and wrapped <= 0 and run >= len(offsets)
             count = last - first if last - first < _BLOCK - filled else _BLOCK - filled
@@ -297,9 +252,7 @@ def _sum_buckets(
                     while i < count:
                         simd.short_loop()
                         scaled = (load(packed, row * pitch + first + i) - centre) * scale
-                        store(
-                            buffer, row * _PITCH + filled + i, simd.minimum(simd.maximum(scaled, -_FAR), _FAR)
-                        )
+                        store(buffer, row * _PITCH + filled + i, simd.minimum(simd.maximum(scaled, -_FAR), _FAR))
                         i += 4
                 first, filled = first + count, filled + count
             if filled == _BLOCK or (done and filled):

@@ -32,9 +32,7 @@ class _Worker:
         self._geometry = (grid.step, series.box_steps, series.boxes[0], series.blocks, series.orders, basis)
 
     def moment_table(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
-        return np.empty((self.box_count + 1) * columns * self.series.terms), np.zeros(
-            self.box_count, np.uint8
-        )
+        return np.empty((self.box_count + 1) * columns * self.series.terms), np.zeros(self.box_count, np.uint8)
 
     def moments(
         self,
@@ -58,13 +56,7 @@ class _Worker:
         )
 
     def evaluate(
-        self,
-        points: np.ndarray,
-        by_box: Buckets,
-        origins: np.ndarray,
-        table: np.ndarray,
-        output: Output,
-        first: int,
+        self, points: np.ndarray, by_box: Buckets, origins: np.ndarray, table: np.ndarray, output: Output, first: int
     ) -> None:
         boxes.evaluate(
             points,
@@ -132,9 +124,7 @@ def evaluate_window(
         gathered = zero_patches(stop - start, outputs // output.variants, grid)
         translate.gather(around, slice(start, stop), grid.lattice, gathered)
         every_box = np.arange((stop - start) * per_tile + 1, dtype=np.int32)
-        translate.to_taylor(
-            gathered, every_box, output.variants, Sweeps.of(series), table[start:].reshape(-1)
-        )
+        translate.to_taylor(gathered, every_box, output.variants, Sweeps.of(series), table[start:].reshape(-1))
 
     run_chunks(fill_table, window.count, max(1, _BATCH_BYTES // 16 // table[0].nbytes))
     cuts = _cuts(len(points), COSTS.window_chunk(window.count * per_tile))
@@ -176,15 +166,11 @@ def patches_by_piece(
         return patches
     summed = zero_patches(len(tiles.coords), columns, grid)
     for tile, (start, stop) in enumerate(pairwise(np.searchsorted(owner, np.arange(len(summed) + 1)))):
-        summed[tile] = (
-            patches[start:stop].sum(axis=0, dtype=np.float64) if stop > start + 1 else patches[start]
-        )
+        summed[tile] = patches[start:stop].sum(axis=0, dtype=np.float64) if stop > start + 1 else patches[start]
     return summed
 
 
-def expand_tiles(
-    points: np.ndarray, weights: Weights, grid: Grid, series: Series, tiles: Tiles
-) -> np.ndarray:
+def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, series: Series, tiles: Tiles) -> np.ndarray:
     """The patch of each tile, through the moments of its boxes."""
     points, values = frozen(points), frozen(weights.values)
 

@@ -5,7 +5,7 @@ import numpy as np
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import get_num_threads, run_chunks, run_jobs
-from gpufgt._tree_layout import Grid
+from gpufgt._layouts.tree import Grid
 
 _ROW_MASK = 0xFFFFFFFF
 _POINTS_AT_ONCE = 1 << 18
@@ -20,9 +20,7 @@ def spread(grid: Grid, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     threads = min(get_num_threads(), _MOST_SPREADERS)
     for start in range(0, len(keys), _POINTS_AT_ONCE):
         piece = keys[start : start + _POINTS_AT_ONCE]
-        run_jobs(
-            lambda turn, piece=piece: _spread(*grid, points, weights, piece, nodes, turn, threads), threads
-        )
+        run_jobs(lambda turn, piece=piece: _spread(*grid, points, weights, piece, nodes, turn, threads), threads)
     return nodes
 
 
@@ -45,12 +43,7 @@ def _sorted_keys(grid: Grid, points: np.ndarray) -> np.ndarray:
 
 @jit
 def _keys(
-    origin: np.ndarray,
-    density: np.ndarray,
-    margin: int,
-    shape: tuple[int, int, int],
-    width: int,
-    points: np.ndarray,
+    origin: np.ndarray, density: np.ndarray, margin: int, shape: tuple[int, int, int], width: int, points: np.ndarray
 ) -> np.ndarray:
     keys, count = np.empty(len(points), np.int64), 0
     for row in range(len(points)):
@@ -135,11 +128,7 @@ def _spread(
                 c, d = simd.load(along, 2 * padded + k), simd.load(along, 3 * padded + k)
                 at = first + i * plane + k
                 for j in range(width):
-                    value = (
-                        simd.load(nodes, at)
-                        + a * simd.item(products, j * 4)
-                        + b * simd.item(products, j * 4 + 1)
-                    )
+                    value = simd.load(nodes, at) + a * simd.item(products, j * 4) + b * simd.item(products, j * 4 + 1)
                     value = value + c * simd.item(products, j * 4 + 2) + d * simd.item(products, j * 4 + 3)
                     simd.store(nodes, at, value)
                     at += line

@@ -13,9 +13,7 @@ class Cells:
 
     def __init__(self, sides: np.ndarray, capacity: int) -> None:
         self.count, self.capacity, self._sides = 0, capacity, frozen(sides)
-        self._table = np.zeros(
-            1 << (3 * capacity // 2).bit_length(), np.uint32 if capacity < 2**32 else np.int64
-        )
+        self._table = np.zeros(1 << (3 * capacity // 2).bit_length(), np.uint32 if capacity < 2**32 else np.int64)
         self._keys = np.empty((capacity, len(sides)))
 
     def add(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

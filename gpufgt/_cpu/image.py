@@ -12,12 +12,7 @@ _TESTS_A_CHUNK = 10**7
 
 
 def climb(
-    values: np.ndarray,
-    spatial_radius: float,
-    range_radius: float,
-    max_iter: int,
-    tolerance: float,
-    tests: int,
+    values: np.ndarray, spatial_radius: float, range_radius: float, max_iter: int, tolerance: float, tests: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The colour at which each pixel of float32 (height, width, channels) ends, and its (x, y) travel.
 

@@ -9,12 +9,7 @@ import numpy as np
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # Contraction into fused multiply-adds is the only liberty: NaN tests and the order of sums must survive.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract"},
-    "no_cfunc_wrapper": True,
-}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
 int64 = cast(Callable[[Any], int], np.int64)
 """Widens an integer inside a loop, where Numba treats it as any other `int`."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpufgt._background_state import FOREGROUND, PROBE_COLUMNS, PROBE_ROWS, SLOTS
 from gpufgt._cpu.jit import inline, jit
+from gpufgt._layouts.background import FOREGROUND, PROBE_COLUMNS, PROBE_ROWS, SLOTS
 
 _GAIN_UNIT, _NOISE_UNIT = 1024, 32  # medians are taken over integers below 2 ** 13
 
@@ -37,9 +37,7 @@ def probe_light(frame: np.ndarray, samples: np.ndarray, verdicts: np.ndarray, li
                     noise = abs(new[i] - min(gain * old[i], np.float32(255))) * np.float32(_NOISE_UNIT)
                     used = everywhere | usable[i] & (max(new[i], old[i]) < 255)
                     keys[i] = min(noise if measure else ratio, np.float32(8191)) if used else np.float32(8191)
-                light[slot, measure, channel] = _median(keys, count) / (
-                    _NOISE_UNIT if measure else _GAIN_UNIT
-                )
+                light[slot, measure, channel] = _median(keys, count) / (_NOISE_UNIT if measure else _GAIN_UNIT)
 
 
 @inline

@@ -17,9 +17,7 @@ _TILE = 256
 def advance_flat(sums: np.ndarray, points: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """Move points, in place, to the means of their windows. Returns which of them should go on."""
     moving = np.empty(len(points), bool)
-    run_chunks(
-        lambda a, b: _advance_flat(sums[a:b], points[a:b], frozen(unit), moving[a:b]), len(points), _ROWS
-    )
+    run_chunks(lambda a, b: _advance_flat(sums[a:b], points[a:b], frozen(unit), moving[a:b]), len(points), _ROWS)
     return moving
 
 

@@ -6,9 +6,9 @@ something that has left would erase one.
 
 import numpy as np
 
-from gpufgt._background_state import FOREGROUND, NEVER, History, Rules
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import run_chunks
+from gpufgt._layouts.background import FOREGROUND, NEVER, History, Rules
 
 _CELLS_A_JOB = 10_000
 
@@ -100,11 +100,7 @@ def _trace_cell(
                     continue
                 for channel in range(3):
                     gain = light[newest, 0, channel]
-                    behind = (
-                        _lit(samples[v, newest, channel, u], gain)
-                        if hidden
-                        else _lit(frame[v, u, channel], 1)
-                    )
+                    behind = _lit(samples[v, newest, channel, u], gain) if hidden else _lit(frame[v, u, channel], 1)
                     steps[0, channel] += _lit(frame[y, x, channel], 1) - behind
                     steps[1, channel] += _lit(samples[y, newest, channel, x], gain) - behind
         for channel in range(3):

@@ -29,9 +29,7 @@ def distinct(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def spread(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """`values[:, places]`."""
     result = np.empty((len(values), len(places)), values.dtype)
-    run_chunks(
-        lambda start, stop: _spread(values, places, result, start, stop), len(places), 2 * _PIXELS_A_JOB
-    )
+    run_chunks(lambda start, stop: _spread(values, places, result, start, stop), len(places), 2 * _PIXELS_A_JOB)
     return result
 
 
@@ -40,9 +38,7 @@ def order_by_colour(colours: np.ndarray) -> np.ndarray:
     """An order of (n, 3) uint8 colours in which neighbours are alike: a counting sort along a Z curve."""
     keys, starts = np.empty(len(colours), np.uint16), np.zeros(2**15 + 1, np.uint32)
     for i in range(len(colours)):
-        keys[i] = (
-            _INTERLEAVED[colours[i, 0]] << 2 | _INTERLEAVED[colours[i, 1]] << 1 | _INTERLEAVED[colours[i, 2]]
-        )
+        keys[i] = _INTERLEAVED[colours[i, 0]] << 2 | _INTERLEAVED[colours[i, 1]] << 1 | _INTERLEAVED[colours[i, 2]]
         starts[keys[i] + 1] += 1
     for key in range(2**15):
         starts[key + 1] += starts[key]

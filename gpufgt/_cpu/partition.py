@@ -27,9 +27,7 @@ _FOUR_ROWS = np.arange(4)
 
 
 @lru_cache(maxsize=64)
-def _key_tables(
-    shape: tuple[int, ...], parts: tuple[int, ...], by_box: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def _key_tables(shape: tuple[int, ...], parts: tuple[int, ...], by_box: bool) -> tuple[np.ndarray, np.ndarray]:
     """What each axis adds to the code of a point in a block of tiles that are each cut into `parts`.
 
     A code is a key, shifted left, plus a spot. With `by_box` the key numbers the parts tile by tile; without it
@@ -41,9 +39,7 @@ def _key_tables(
     for axis, end in enumerate(ends):
         tile, part = np.divmod(np.arange(end - 1), parts[axis])
         tile, part = tile * prod(shape[:axis]), part * prod(parts[:axis])
-        tables[axis, 1:end] = (
-            (tile * prod(parts) + part) << _SPOT_BITS if by_box else (tile << _SPOT_BITS) + part
-        )
+        tables[axis, 1:end] = (tile * prod(parts) + part) << _SPOT_BITS if by_box else (tile << _SPOT_BITS) + part
     return tables, ends.astype(np.float64)
 
 
@@ -51,7 +47,7 @@ def _key_tables(
 def _box_of_spot(series: Series) -> np.ndarray:
     steps, dims = series.lattice.steps, series.lattice.dims
     boxes = np.indices((steps,) * dims).reshape(dims, -1) // series.box_steps
-    return np.ravel_multi_index(tuple(boxes), series.boxes[:dims]).astype(np.uint16)
+    return np.array(np.ravel_multi_index(tuple(boxes), series.boxes[:dims]), np.uint16)
 
 
 class BoxSorter:
@@ -64,9 +60,7 @@ class BoxSorter:
         self._order = np.empty(most_points + SLACK, np.int32)
         self._starts = np.empty(most_boxes + 3, np.int32)
 
-    def in_window(
-        self, points: np.ndarray, window: Window, origins: np.ndarray
-    ) -> tuple[Buckets, np.ndarray]:
+    def in_window(self, points: np.ndarray, window: Window, origins: np.ndarray) -> tuple[Buckets, np.ndarray]:
         """Sort all of `points`. Also gives the rows outside the window."""
         series, counts, count = self._series, self._counts(window.count), len(points)
         geometry = (origins, self._step, series.box_steps, *_key_tables(window.shape, series.boxes, True))
@@ -144,12 +138,7 @@ def _window_keys(
 
 @bare
 def _spot_keys(
-    spots: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    boxes: np.ndarray,
-    keys: np.ndarray,
-    counts: np.ndarray,
+    spots: np.ndarray, starts: np.ndarray, stops: np.ndarray, boxes: np.ndarray, keys: np.ndarray, counts: np.ndarray
 ) -> None:
     done = 0
     for tile in range(len(starts)):
@@ -209,9 +198,7 @@ def _counting_sort(
     _counts_to_cursors(counts, starts)
 
     def place_share(i: int) -> None:
-        _place(
-            keys[spans[i] :], rows, spans[i : i + 1], spans[i + 1 : i + 2], counts[i], order, 0, spots, moved
-        )
+        _place(keys[spans[i] :], rows, spans[i : i + 1], spans[i + 1 : i + 2], counts[i], order, 0, spots, moved)
 
     run_jobs(place_share, len(counts))
     return Buckets(order, starts), moved
@@ -238,19 +225,12 @@ def by_tile(points: np.ndarray, rows: np.ndarray | None, grid: Grid, frame: Wind
     rows, count = _padded_rows(rows, len(points))
     spans = _spans(count, frame.count)
     keys, counts = np.empty(count, np.int32), np.zeros((len(spans) - 1, frame.count + 1), np.int32)
-    coords, spots, steps, dims = (
-        frame.coords,
-        np.empty(count, np.uint16),
-        grid.lattice.steps,
-        grid.lattice.dims,
-    )
+    coords, spots, steps, dims = (frame.coords, np.empty(count, np.uint16), grid.lattice.steps, grid.lattice.dims)
     tables = _key_tables(frame.shape, (steps,) * dims + (1,) * (3 - dims), False)
 
     def count_share(i: int) -> None:
         outputs = (np.empty(3 * _BLOCK, np.int32), keys, spots, counts[i])
-        _window_keys(
-            points, rows, spans[i], spans[i + 1], grid.origins(coords[:1]), grid.step, 1, *tables, *outputs
-        )
+        _window_keys(points, rows, spans[i], spans[i + 1], grid.origins(coords[:1]), grid.step, 1, *tables, *outputs)
 
     run_jobs(count_share, len(counts))
     if counts[:, -1].any():

@@ -14,9 +14,7 @@ def box_masses(points: np.ndarray, weights: np.ndarray, density: np.ndarray, bit
     points, weights = frozen(points), frozen(weights)
     chunk = max(1 << 19, len(points) // 16)
     tables = run_chunks(
-        lambda start, stop: _box_masses(points[start:stop], weights[start:stop], density, bits),
-        len(points),
-        chunk,
+        lambda start, stop: _box_masses(points[start:stop], weights[start:stop], density, bits), len(points), chunk
     )
     return sum(tables[1:], tables[0])
 
@@ -28,9 +26,7 @@ def _box_masses(points: np.ndarray, weights: np.ndarray, density: np.ndarray, bi
         code = np.uint64(0)
         for axis in range(dimensions):
             # Adding zero turns -0 into 0.
-            box = np.float64(
-                np.floor(simd.item(points, row * dimensions + axis) * simd.item(density, axis)) + 0.0
-            )
+            box = np.float64(np.floor(simd.item(points, row * dimensions + axis) * simd.item(density, axis)) + 0.0)
             code ^= box.view(np.uint64)
             code = (code ^ code >> np.uint64(32)) * _MIXER
         masses[code >> np.uint64(64 - bits)] += simd.item(weights, row)

@@ -1,14 +1,14 @@
-"""From pixels to people's windows and back. `gpufgt._people_layout` describes the arrays."""
+"""From pixels to people's windows and back. `gpufgt._layouts.people` describes the arrays."""
 
 import math
 
 import numpy as np
 
-from gpufgt import _people_layout as layout
 from gpufgt._cpu.arrangement import clamp
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import run_chunks
-from gpufgt._people_layout import COLUMNS, DECISIVE, FLOOR, ROWS, Trust
+from gpufgt._layouts import people as layout
+from gpufgt._layouts.people import COLUMNS, DECISIVE, FLOOR, ROWS, Trust
 
 _PIXELS_A_JOB = 100_000
 _NO_IDENTITIES, _NO_ONE = np.empty((0, 0), np.int32), np.empty(0, np.int32)
@@ -41,12 +41,7 @@ def compare(
 
 
 def label(
-    mask: np.ndarray,
-    likelihoods: np.ndarray,
-    bodies: np.ndarray,
-    places: np.ndarray,
-    regions: np.ndarray,
-    trust: Trust,
+    mask: np.ndarray, likelihoods: np.ndarray, bodies: np.ndarray, places: np.ndarray, regions: np.ndarray, trust: Trust
 ) -> tuple[np.ndarray, np.ndarray]:
     """The identity and the part of each pixel.
 
@@ -109,10 +104,7 @@ def _compare(
             for probe in range(32):
                 x = box[layout.X] + box[layout.HEIGHT] * layout.PROBE_REACH * (probe % 4 - 1.5) / 1.5
                 y = box[layout.Y] + box[layout.HEIGHT] * (first + (last - first) * (probe // 4) / 7 - 0.5)
-                r, c = (
-                    int(clamp((y - top) / cell, 0, ROWS - 1)),
-                    int(clamp((x - left) / cell, 0, COLUMNS - 1)),
-                )
+                r, c = (int(clamp((y - top) / cell, 0, ROWS - 1)), int(clamp((x - left) / cell, 0, COLUMNS - 1)))
                 weight = 1.0 if marks[person, r, c] == layout.FOREGROUND else 0.5
                 total += weight * max(likelihoods[person, blob, r, c], FLOOR)
                 weights += weight
@@ -123,9 +115,7 @@ def _compare(
 def _claim(likelihoods: np.ndarray, body: np.ndarray, place: np.ndarray, claims: np.ndarray) -> None:
     """Classify each cell by colour density times vertical position, and say how well it fits the person."""
     for r in range(ROWS):
-        down = (body[layout.TOP] + (r + 0.5) * body[layout.CELL] - place[layout.Y]) / place[
-            layout.HEIGHT
-        ] + 0.5
+        down = (body[layout.TOP] + (r + 0.5) * body[layout.CELL] - place[layout.Y]) / place[layout.HEIGHT] + 0.5
         upper = 0 if 2 * down < body[layout.NECK] + body[layout.WAIST] else 1
         # The log of the ratio of two Gaussian vertical densities is linear in the height.
         below = (down - body[layout.NECK + upper]) / layout.SEPARATOR_GIVE
@@ -134,15 +124,11 @@ def _claim(likelihoods: np.ndarray, body: np.ndarray, place: np.ndarray, claims:
             higher, lower = max(likelihoods[upper, r, c], FLOOR), max(likelihoods[upper + 1, r, c], FLOOR)
             tilt = clamp(below + (lower - higher) / DECISIVE, -1, 1)
             own, blob = (lower, upper + 1) if tilt > 0 else (higher, upper)
-            across = (body[layout.LEFT] + (c + 0.5) * body[layout.CELL] - place[layout.X]) / place[
-                layout.HEIGHT
-            ]
+            across = (body[layout.LEFT] + (c + 0.5) * body[layout.CELL] - place[layout.X]) / place[layout.HEIGHT]
             aside = max(abs(across) - layout.HALF_WIDTHS[blob] * body[layout.GIRTH] + layout.RAMP / 2, 0.0)
             claim = claims[r, c]
             claim[layout.OWN] = own
-            claim[layout.CONTRAST] = clamp(
-                own - max(likelihoods[layout.AROUND, r, c], FLOOR), -DECISIVE, DECISIVE
-            )
+            claim[layout.CONTRAST] = clamp(own - max(likelihoods[layout.AROUND, r, c], FLOOR), -DECISIVE, DECISIVE)
             claim[layout.PRIOR] = -2 * np.log(np.float32(1 + (aside**2 + beyond**2) / layout.EDGE_GIVE**2))
             claim[layout.PART] = upper + 1.5 + tilt / 2
 
@@ -206,12 +192,7 @@ def _label_row(
                 continue
             share = (x - origin) * step
             shape = prior + share * to_prior
-            if (
-                contrast
-                + share * to_contrast
-                + (trust.keep + shape / 2 if mask[x] else 2 * shape - trust.fill)
-                < 0
-            ):
+            if contrast + share * to_contrast + (trust.keep + shape / 2 if mask[x] else 2 * shape - trust.fill) < 0:
                 continue
             score = own + share * to_own + shape
             if parts[x] == 0 or score > best[x]:

@@ -35,9 +35,7 @@ class Vector(types.Type):
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(
-            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count)
-        )
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count))
 
 
 class Emitter:
@@ -51,19 +49,13 @@ class Emitter:
 
     def address(self, argument: int, position: Any, count: int = 1) -> Any:
         """A pointer to `count` elements of an array argument."""
-        array = self.context.make_array(self.kinds[argument])(
-            self.context, self.builder, self.values[argument]
-        )
+        array = self.context.make_array(self.kinds[argument])(self.context, self.builder, self.values[argument])
         if self.context.enable_boundscheck:
             for index in (position, self.builder.add(position, position.type(count - 1))):
                 cgutils.do_boundscheck(self.context, self.builder, index, array.nitems)
         element = self.context.get_data_type(self.kinds[argument].dtype)
         pointer = self.builder.gep(array.data, [position], inbounds=True)
-        return (
-            pointer
-            if count == 1
-            else self.builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
-        )
+        return pointer if count == 1 else self.builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
 
     def vector(self, argument: int, kind: Vector) -> Any:
         """An argument as a vector."""
@@ -166,9 +158,7 @@ def put(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write one element by flat position."""
 
     def emit(e: Emitter) -> None:
-        e.builder.store(
-            e.context.cast(e.builder, e.values[2], value, array.dtype), e.address(0, e.integer(1))
-        )
+        e.builder.store(e.context.cast(e.builder, e.values[2], value, array.dtype), e.address(0, e.integer(1)))
 
     return operation(types.none, (array, position, value), emit)
 
@@ -177,9 +167,7 @@ def put(typing: Any, array: Any, position: Any, value: Any) -> Any:
 def load(typing: Any, array: Any, position: Any) -> Any:
     """The vector that starts at `position`."""
     kind = Vector(array.dtype)
-    return operation(
-        kind, (array, position), lambda e: e.builder.load(e.address(0, e.integer(1), kind.count), align=4)
-    )
+    return operation(kind, (array, position), lambda e: e.builder.load(e.address(0, e.integer(1), kind.count), align=4))
 
 
 @intrinsic

@@ -100,9 +100,7 @@ def _fill_factors(
                 if precise:
                     fours.store(values, at, _SPAN, (exp2(e0), exp2(e1), exp2(e2), exp2(e3)))
                 else:
-                    fours.store(
-                        values, at, _SPAN, (rough_exp2(e0), rough_exp2(e1), rough_exp2(e2), rough_exp2(e3))
-                    )
+                    fours.store(values, at, _SPAN, (rough_exp2(e0), rough_exp2(e1), rough_exp2(e2), rough_exp2(e3)))
             for i in range(count if variants > 1 else 0):
                 at, gap = axis * _AXIS + i * _SPAN + g, rungs - item(fractions, i)
                 store(values, _SLOPES + at, load(values, at) * gap * (2 * math.sqrt(math.log(2))))
@@ -119,9 +117,7 @@ def spread(points: np.ndarray, weights: Weights, grid: Grid, tiles: Tiles) -> np
         def spread_run(job: int, own: tuple[tuple[object, ...], np.ndarray]) -> None:
             _spread(*sources, *pieces.select(jobs[job])[1:4], origins[jobs[job]], *own, patches[jobs[job]])
 
-        run_jobs(
-            spread_run, len(jobs), lambda: (tuple(_Factors.of(grid)), _with_slack(1, weights.columns, grid))
-        )
+        run_jobs(spread_run, len(jobs), lambda: (tuple(_Factors.of(grid)), _with_slack(1, weights.columns, grid)))
 
     return patches_by_piece(tiles, _PIECE_POINTS, weights.columns, grid, fill)
 
@@ -152,9 +148,7 @@ def _spread(
                     ahead = item(order, start + i + _RUN)
                     simd.prefetch(points, ahead * points.shape[1])
                     simd.prefetch(weights, ahead * weight_stride)
-                    weight = item(weights, item(order, start + i) * weight_stride + column) * item(
-                        scales, column
-                    )
+                    weight = item(weights, item(order, start + i) * weight_stride + column) * item(scales, column)
                     line = item(firsts, 2 * _RUN + i) * rows + item(firsts, _RUN + i)
                     corner, z = column * size + line * row + item(firsts, i), 0
                     while z < span_z:

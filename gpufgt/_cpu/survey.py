@@ -39,12 +39,7 @@ def _empty_table(count: int) -> np.ndarray:
 
 @bare
 def _look_up(
-    rows: np.ndarray,
-    offsets: np.ndarray,
-    table: np.ndarray,
-    distinct: np.ndarray,
-    insert: bool,
-    numbers: np.ndarray,
+    rows: np.ndarray, offsets: np.ndarray, table: np.ndarray, distinct: np.ndarray, insert: bool, numbers: np.ndarray
 ) -> int:
     count = 0
     for i in range(len(rows)):
@@ -73,9 +68,7 @@ def occupancy(places: np.ndarray, sides: np.ndarray) -> list[list[int]]:
 
 
 @bare
-def _occupancy(
-    places: np.ndarray, sides: np.ndarray, keys: np.ndarray, counts: np.ndarray, result: np.ndarray
-) -> None:
+def _occupancy(places: np.ndarray, sides: np.ndarray, keys: np.ndarray, counts: np.ndarray, result: np.ndarray) -> None:
     for grid in range(len(sides)):
         inverse = 1 / sides[grid]
         cells = ones = twos = pairs = 0

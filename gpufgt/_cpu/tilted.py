@@ -10,17 +10,7 @@ from gpufgt._cpu.jit import inline, jit
 from gpufgt._cpu.threads import run_chunks, run_jobs
 from gpufgt._cpu.tilted_targets import interpolate_leaves
 from gpufgt._cpu.tree import child_entry, power_above, unpack
-from gpufgt._tree_layout import (
-    FANOUT,
-    LEAF,
-    PRUNE_PARTS,
-    STACK,
-    WORST_MISS,
-    Cells,
-    Interpolation,
-    Layout,
-    LogMasses,
-)
+from gpufgt._layouts.tree import FANOUT, LEAF, PRUNE_PARTS, STACK, WORST_MISS, Cells, Interpolation, Layout, LogMasses
 
 _BLOCK = 128  # sources whose factors stay in the first-level cache
 _TERMS_AT_ONCE = 3_000_000_000  # a fraction of a second, even if every source matters to every cell
@@ -32,10 +22,7 @@ def sample(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which cells meet the error budget, and their (cells, columns, order^d) values at the nodes."""
     count = len(cells.centres)
-    accepted, values = (
-        np.empty(count, np.bool_),
-        np.empty((count, rule.columns, len(rule.nodes) ** len(unit))),
-    )
+    accepted, values = (np.empty(count, np.bool_), np.empty((count, rule.columns, len(rule.nodes) ** len(unit))))
     tree = layout.points, layout.low, layout.high, layout.starts, masses.points, masses.nodes, unit
     settings = rule.nodes, rule.slack, rule.rounding, rule.budget
     step = max(1, min(count // 16, _TERMS_AT_ONCE // len(masses.points) // max(values[0].size, 256)))
@@ -69,9 +56,7 @@ def interpolate(
     chosen = np.flatnonzero(accepted)
     arrays = leaves, order, unit, *cells[:4], cells.leaves, chosen, rule.nodes, rule.scaling, values, out
     chunk = max(1, 200_000 // values[0].size)
-    run_chunks(
-        lambda start, stop: interpolate_leaves(*arrays, start, stop), len(chosen) * cells.leaves, chunk
-    )
+    run_chunks(lambda start, stop: interpolate_leaves(*arrays, start, stop), len(chosen) * cells.leaves, chunk)
 
 
 @jit
@@ -221,9 +206,7 @@ def _sample(
             place = simd.item(kept, start + source)
             at, exponent = place + place // LEAF * dimensions * LEAF, simd.item(log_weights, place) - tilt[0]
             for axis in range(dimensions):
-                offset = (simd.item(points, at + axis * LEAF) - simd.item(centre, axis)) * simd.item(
-                    unit, axis
-                )
+                offset = (simd.item(points, at + axis * LEAF) - simd.item(centre, axis)) * simd.item(unit, axis)
                 away = offset - simd.item(tilt, 1 + axis)
                 exponent += abs(away) * 2 * simd.item(half, axis) - offset * offset
                 simd.put(sources, (1 + axis) * _BLOCK + source, away)
@@ -232,11 +215,7 @@ def _sample(
             weight = simd.exp2(simd.load(sources, lane))
             simd.store(weights, lane, weight)
             for axis in range(columns - 1):
-                simd.store(
-                    weights,
-                    (1 + axis) * _BLOCK + lane,
-                    weight * simd.load(sources, (1 + axis) * _BLOCK + lane),
-                )
+                simd.store(weights, (1 + axis) * _BLOCK + lane, weight * simd.load(sources, (1 + axis) * _BLOCK + lane))
         # The weight holds each factor's largest value, so that the factors are at most one.
         for axis in range(dimensions):
             for lane in range(0, padded, lanes):
@@ -258,22 +237,13 @@ def _sample(
                         product *= simd.load(factors, outer * _BLOCK + lane)
                     simd.store(pair, member * _BLOCK + lane, product)
             for node in range(0, order, 4):
-                _add_tile(
-                    pair,
-                    factors,
-                    ((dimensions - 1) * order + node) * _BLOCK,
-                    padded,
-                    sums,
-                    row * order + node,
-                )
+                _add_tile(pair, factors, ((dimensions - 1) * order + node) * _BLOCK, padded, sums, row * order + node)
     for place in range(values.size):
         simd.put(values, place, simd.item(sums, place))
 
 
 @inline
-def _add_tile(
-    pair: np.ndarray, factors: np.ndarray, first: int, count: int, sums: np.ndarray, at: int
-) -> None:
+def _add_tile(pair: np.ndarray, factors: np.ndarray, first: int, count: int, sums: np.ndarray, at: int) -> None:
     """Add the dot products of two rows with four rows of factors."""
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = simd.splat(factors, 0.0)
     for step in range(count // simd.lanes(factors)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import inline, jit
-from gpufgt._tree_layout import LEAF, MAX_DRIFT
+from gpufgt._layouts.tree import LEAF, MAX_DRIFT
 
 
 @jit
@@ -40,9 +40,7 @@ def interpolate_leaves(
                 place = simd.load(leaves, (leaf * (dimensions + 1) + axis) * LEAF + lane)
                 offset = (place - centres[cell, axis]) * unit[axis]
                 simd.store(offsets, axis * LEAF + lane, offset)
-                _lagrange_basis(
-                    offset * (1 / halves[cell, axis]), nodes, scaling, basis, axis * order * LEAF + lane
-                )
+                _lagrange_basis(offset * (1 / halves[cell, axis]), nodes, scaling, basis, axis * order * LEAF + lane)
         for column in range(columns):
             for lane in range(0, LEAF, 16):
                 _contract(values, (cell * columns + column) * size, basis, lane, partial)

@@ -7,17 +7,7 @@ import numpy as np
 from gpufgt._cpu.jit import inline, jit
 from gpufgt._cpu.rounding import round_down, round_up
 from gpufgt._cpu.simd import fma, load, splat, store, total
-from gpufgt._tracker_layout import (
-    BINS,
-    CELLS,
-    EMPTY,
-    MAX_SHIFT,
-    MAX_STRETCH,
-    PITCH,
-    RADIUS,
-    SLOW_DOWN,
-    SPEED_UP,
-)
+from gpufgt._layouts.tracker import BINS, CELLS, EMPTY, MAX_SHIFT, MAX_STRETCH, PITCH, RADIUS, SLOW_DOWN, SPEED_UP
 
 _MOST_UNDER_A_KERNEL = (int(2 * RADIUS) + 1) ** 2
 _MEAN_SQUARE_OFFSET = PITCH**2 * (CELLS**2 - 1) / 12
@@ -94,9 +84,7 @@ def _dot_bins(first: np.ndarray, at: int, second: np.ndarray, other: int) -> Any
 
 
 @jit
-def _weigh(
-    blocks: np.ndarray, x: float, y: float, roots: np.ndarray, places: np.ndarray, pulls: np.ndarray
-) -> int:
+def _weigh(blocks: np.ndarray, x: float, y: float, roots: np.ndarray, places: np.ndarray, pulls: np.ndarray) -> int:
     """The root of the histogram under the biweight kernel (1 - r^2)^2 at (x, y), and how many blocks made it.
 
     `places` gets each block's flat position, and `pulls` its offset times the profile (1 - r^2).
@@ -139,9 +127,7 @@ def _correlate(field: np.ndarray, template: np.ndarray, scores: np.ndarray) -> N
             for down in range(CELLS):
                 at = ((row + down) * side + column) * BINS
                 for across in range(CELLS):
-                    score = score + _dot_bins(
-                        field, at + across * BINS, template, (down * CELLS + across) * BINS
-                    )
+                    score = score + _dot_bins(field, at + across * BINS, template, (down * CELLS + across) * BINS)
             scores[row, column] = total(score)
 
 
@@ -180,12 +166,7 @@ def _climb(
                 for block in range(count):
                     weight = _dot_bins(blocks, places[block], weights, 0)
                     x, y = fma(weight, pulls[block, 0], x), fma(weight, pulls[block, 1], y)
-                along_x, along_y, out_x, out_y = (
-                    along_x + x,
-                    along_y + y,
-                    fma(x, dx, out_x),
-                    fma(y, dy, out_y),
-                )
+                along_x, along_y, out_x, out_y = (along_x + x, along_y + y, fma(x, dx, out_x), fma(y, dy, out_y))
         pose[4] = total(similarity)
         if step == steps:
             break

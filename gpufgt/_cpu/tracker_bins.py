@@ -5,7 +5,7 @@ import numpy as np
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.rounding import round_down
 from gpufgt._cpu.simd import fma, load, splat, store
-from gpufgt._tracker_layout import (
+from gpufgt._layouts.tracker import (
     BINS,
     DIM,
     DIRECTIONS,

@@ -71,11 +71,7 @@ def _multiply(
     """
     (rows, depth, n), width = shape, simd.lanes(target)
     for first in range(0, rows, 4):
-        r1, r2, r3 = (
-            first + (first + 1 < rows),
-            first + 2 * (first + 2 < rows),
-            first + 3 * (first + 3 < rows),
-        )
+        r1, r2, r3 = (first + (first + 1 < rows), first + 2 * (first + 2 < rows), first + 3 * (first + 3 < rows))
         down, across = target_at[1], matrix_at[1]
         targets = (first * down, r1 * down, r2 * down, r3 * down)
         entries = (first * across, r1 * across, r2 * across, r3 * across)
@@ -142,9 +138,7 @@ def _to_patches(
                         at = ((box * columns + column) * len(blocks) + block) * 8
                         even, odd = fours.items(table, at, 1), fours.items(table, at + 4, 1)
                         x = shift * per_shift + item(blocks, 3 * block) * step_x
-                        to = (
-                            item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)
-                        ) * row + left
+                        to = (item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)) * row + left
                         g = 0
                         while g < shift + widths[0]:
                             simd.short_loop()
@@ -159,9 +153,7 @@ def _to_patches(
                     start, depth = c * order_y * row + low, int64(item(depths, c))
                     rows_at = (sheet_at + c * area + j * box_steps * row + low, row)
                     sizes = (widths[1], depth, high - low)
-                    _multiply(
-                        matrices, (per_axis, one, stride), line, (start, row), sheet, rows_at, sizes, one
-                    )
+                    _multiply(matrices, (per_axis, one, stride), line, (start, row), sheet, rows_at, sizes, one)
                     for g in range(start - low, start - low + depth * row, width):
                         store(line, g, splat(line, 0))
             if bottom and planes > 1:
@@ -181,9 +173,7 @@ def gather(around: Neighbourhood, which: slice, lattice: Lattice, gathered: np.n
 
 
 @bare
-def _add_overlaps(
-    patches: np.ndarray, neighbours: np.ndarray, offsets: np.ndarray, gathered: np.ndarray
-) -> None:
+def _add_overlaps(patches: np.ndarray, neighbours: np.ndarray, offsets: np.ndarray, gathered: np.ndarray) -> None:
     (tiles, columns, planes, rows, row), width = gathered.shape, simd.lanes(gathered)
     for tile in range(tiles):
         for side in range(len(offsets)):
@@ -203,9 +193,7 @@ def _add_overlaps(
                             at += width
 
 
-def to_taylor(
-    gathered: np.ndarray, starts: np.ndarray, variants: int, sweeps: Sweeps, table: np.ndarray
-) -> None:
+def to_taylor(gathered: np.ndarray, starts: np.ndarray, variants: int, sweeps: Sweeps, table: np.ndarray) -> None:
     """Fill `table` for the boxes that hold points, which are those where `starts` rises."""
     _to_taylor(gathered.reshape(-1), gathered.shape, starts, variants, *sweeps, table)
 
@@ -254,21 +242,13 @@ def _to_taylor(
                 top, bottom = first_j * box_steps * row, ((stop_j - 1) * box_steps + widths[1]) * row
                 planes_at = ((patch * planes + k * box_steps) * area + top, area)
                 sizes = (len(depths), widths[2], bottom - top)
-                _multiply(
-                    matrices, (along_z, stride, one), gathered, planes_at, plane, (top, area), sizes, zero
-                )
+                _multiply(matrices, (along_z, stride, one), gathered, planes_at, plane, (top, area), sizes, zero)
             for j in range(first_j, stop_j):
                 first_i, stop_i = _occupied(starts, first + j * boxes[0], one, boxes[0])
-                low, high = (
-                    first_i * box_steps & -width,
-                    ((stop_i - 1) * box_steps + widths[0] + width - 1) & -width,
-                )
+                low, high = (first_i * box_steps & -width, ((stop_i - 1) * box_steps + widths[0] + width - 1) & -width)
                 for c in range(len(depths) if first_i < stop_i else 0):
                     rows_at = (sheet_at + c * area + j * box_steps * row + low, row)
-                    line_at, sizes = (
-                        (c * order_y * row + low, row),
-                        (int64(item(depths, c)), widths[1], high - low),
-                    )
+                    line_at, sizes = ((c * order_y * row + low, row), (int64(item(depths, c)), widths[1], high - low))
                     _multiply(matrices, (along_y, stride, one), sheet, rows_at, line, line_at, sizes, zero)
                 for i in range(first_i, stop_i):
                     box = first + j * boxes[0] + i
@@ -278,9 +258,7 @@ def _to_taylor(
                     along_x = (output % variants * width + shift) * per_shift
                     for block in range(len(blocks)):
                         x = along_x + item(blocks, 3 * block) * step_x
-                        at = (
-                            item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)
-                        ) * row + left
+                        at = (item(blocks, 3 * block + 2) * order_y + item(blocks, 3 * block + 1)) * row + left
                         even = odd = fours.zeros(line)
                         g = 0
                         while g < shift + widths[0]:

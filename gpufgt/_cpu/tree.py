@@ -7,7 +7,7 @@ import numpy as np
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import run_chunks, run_jobs
-from gpufgt._tree_layout import FANOUT, LEAF, LEVEL_BITS, SCALE_SPREAD
+from gpufgt._layouts.tree import FANOUT, LEAF, LEVEL_BITS, SCALE_SPREAD
 
 NOTHING = np.empty(0)
 """Stands for an optional array that is absent, so that one compiled loop serves both cases."""
@@ -57,9 +57,7 @@ def gather_leaves(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The leaves (leaves, d + 1, LEAF) of `points[order]`, and their corners, (d + 1, leaves) each."""
     leaves, rows = -(-len(order) // LEAF), points.shape[1] + 1
-    blocks = simd.aligned(leaves * rows * LEAF, np.dtype(np.float64), zeroed=False).reshape(
-        leaves, rows, LEAF
-    )
+    blocks = simd.aligned(leaves * rows * LEAF, np.dtype(np.float64), zeroed=False).reshape(leaves, rows, LEAF)
     low, high = np.empty((rows, leaves)), np.empty((rows, leaves))
     arrays = frozen(points), frozen(NOTHING if scales is None else scales), order, blocks, low, high
     run_chunks(lambda start, stop: _gather_leaves(*arrays, start, stop), leaves, _SUBTREE // LEAF)
@@ -74,9 +72,7 @@ def _sampled_row(keys: np.ndarray, start: int, count: int, sample: int) -> int:
 
 
 @jit
-def _write_keys(
-    points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: np.ndarray, span: int
-) -> None:
+def _write_keys(points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: np.ndarray, span: int) -> None:
     """Give each run of `span` keys the coordinate along which a sample of its points spreads the most."""
     dimensions = len(unit)
     rows = np.empty(_SAMPLES, np.int64)
@@ -128,9 +124,7 @@ def _gather_leaves(
     for leaf in range(start, stop):
         first = leaf * (dimensions + 1) * LEAF
         for lane in range(LEAF):
-            simd.prefetch_row(
-                points, simd.item(order, min(leaf * LEAF + lane + LEAF, len(order) - 1)), dimensions
-            )
+            simd.prefetch_row(points, simd.item(order, min(leaf * LEAF + lane + LEAF, len(order) - 1)), dimensions)
             row = simd.item(order, min(leaf * LEAF + lane, len(order) - 1))
             for axis in range(dimensions):
                 simd.put(blocks, first + axis * LEAF + lane, simd.item(points, row * dimensions + axis))

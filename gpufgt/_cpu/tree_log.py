@@ -6,17 +6,9 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
-from gpufgt._cpu.tree import (
-    NOTHING,
-    child_entry,
-    leaf_moments,
-    leaf_squares,
-    nearest_squares,
-    power_above,
-    unpack,
-)
+from gpufgt._cpu.tree import NOTHING, child_entry, leaf_moments, leaf_squares, nearest_squares, power_above, unpack
 from gpufgt._cpu.tree_sums import ROUGH_TOLERANCE, over_targets
-from gpufgt._tree_layout import FANOUT, LEAF, PRUNE_PARTS, STACK, Layout, LogMasses
+from gpufgt._layouts.tree import FANOUT, LEAF, PRUNE_PARTS, STACK, Layout, LogMasses
 
 _LOWEST = float(np.finfo(np.float64).min)
 _NO_ROWS = np.empty(0, np.int64)
@@ -41,9 +33,7 @@ def log_sums(
     arrays, targets = (*layout, *masses, unit), frozen(targets)
     factors, places = NOTHING if sharpness is None else sharpness, _NO_ROWS if excluded is None else excluded
     over_targets(
-        lambda rows: _log_sums(*arrays, targets[rows], factors[rows], places[rows], budget, out[rows]),
-        layout,
-        len(out),
+        lambda rows: _log_sums(*arrays, targets[rows], factors[rows], places[rows], budget, out[rows]), layout, len(out)
     )
     return out
 
@@ -125,9 +115,7 @@ def _log_sums(
                     terms[left_out % LEAF] = np.inf
                 peaks = simd.splat(terms, -np.inf)
                 for lane in range(0, LEAF, 4):
-                    exponent = (
-                        simd.load(log_weights, index * LEAF + lane) - simd.load(terms, lane) * sharpness
-                    )
+                    exponent = simd.load(log_weights, index * LEAF + lane) - simd.load(terms, lane) * sharpness
                     simd.store(terms, lane, exponent)
                     peaks = simd.maximum(peaks, exponent)
                 bound = simd.largest(peaks)
@@ -141,10 +129,7 @@ def _log_sums(
                 for axis in range(len(pull)):
                     pull[axis] += subtotal * low[dimensions, node] * (low[axis, node] - target[axis])
             else:
-                subtotals, sharpness_at = (
-                    simd.splat(terms, 0.0),
-                    (index * (dimensions + 1) + dimensions) * LEAF,
-                )
+                subtotals, sharpness_at = (simd.splat(terms, 0.0), (index * (dimensions + 1) + dimensions) * LEAF)
                 for lane in range(0, LEAF, 4):
                     exponent = simd.load(terms, lane) - top
                     term = simd.rough_exp2(exponent) if rough else simd.exp2(exponent)

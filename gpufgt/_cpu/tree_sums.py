@@ -8,16 +8,8 @@ import numpy as np
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.threads import run_chunks
-from gpufgt._cpu.tree import (
-    NOTHING,
-    add_square,
-    child_entry,
-    leaf_moments,
-    leaf_squares,
-    nearest_squares,
-    unpack,
-)
-from gpufgt._tree_layout import FANOUT, LEAF, STACK, Layout
+from gpufgt._cpu.tree import NOTHING, add_square, child_entry, leaf_moments, leaf_squares, nearest_squares, unpack
+from gpufgt._layouts.tree import FANOUT, LEAF, STACK, Layout
 
 ROUGH_TOLERANCE = 1e-7
 """From this tolerance up, the 6e-9 of `rough_exp2` fits in the slack."""
@@ -45,9 +37,7 @@ def ball_sums(
     """Sums of w (1 - curvature * square) where square <= limit, and of that times offset: (m, 1 [+ d])."""
     out = np.empty((len(targets), 1 + shift * len(unit)))
     arrays, targets = (*layout[:3], layout.starts, weights, moments, unit), frozen(targets)
-    over_targets(
-        lambda rows: _ball_sums(*arrays, targets[rows], limit, curvature, out[rows]), layout, len(out)
-    )
+    over_targets(lambda rows: _ball_sums(*arrays, targets[rows], limit, curvature, out[rows]), layout, len(out))
     return out
 
 
@@ -67,23 +57,15 @@ def gauss_sums(
     """
     out = np.zeros((len(targets), len(weights), 1 + gradient * len(unit)))
     arrays = layout.points, layout.low, layout.high, layout.starts, weights, unit
-    targets, factors, rough = (
-        frozen(targets),
-        NOTHING if sharpness is None else sharpness,
-        eps >= ROUGH_TOLERANCE,
-    )
+    targets, factors, rough = (frozen(targets), NOTHING if sharpness is None else sharpness, eps >= ROUGH_TOLERANCE)
     over_targets(
-        lambda rows: _gauss_sums(*arrays, targets[rows], factors[rows], limit, rough, out[rows]),
-        layout,
-        len(out),
+        lambda rows: _gauss_sums(*arrays, targets[rows], factors[rows], limit, rough, out[rows]), layout, len(out)
     )
     return out
 
 
 @inline
-def _farthest_squares(
-    low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray
-) -> Any:
+def _farthest_squares(low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray) -> Any:
     total = simd.splat(low, 0.0)
     for axis in range(len(unit)):
         here = simd.item(target, axis)
@@ -120,9 +102,7 @@ def _add_whole_nodes(
         value -= curvature * squares
     _accumulate(sums, 0, simd.where_less(0.0, overhang, 0.0, value))
     for axis in range(len(sums) - 1):
-        shift = (
-            value * (simd.load(low, axis * stride + node) - simd.item(target, axis)) * simd.item(unit, axis)
-        )
+        shift = value * (simd.load(low, axis * stride + node) - simd.item(target, axis)) * simd.item(unit, axis)
         if not curvature:
             shift += simd.load(moments, (3 + axis) * stride + node)
         _accumulate(sums, 1 + axis, simd.where_less(0.0, overhang, 0.0, shift))
@@ -210,11 +190,7 @@ def _gauss_sums(
     out: np.ndarray,
 ) -> None:
     dimensions, (columns, padded), width = len(unit), weights.shape, out.shape[2]
-    stack, members, child_members = (
-        np.empty(STACK, np.int64),
-        np.empty(STACK, np.int64),
-        np.empty(FANOUT, np.int64),
-    )
+    stack, members, child_members = (np.empty(STACK, np.int64), np.empty(STACK, np.int64), np.empty(FANOUT, np.int64))
     nearest, kernel, terms = np.empty(FANOUT), np.empty(LEAF), np.empty(LEAF)
     target, lost = np.empty(dimensions), np.empty(_PACKET * columns * width)
     # A packet of targets walks together, so that a leaf comes from memory once for all that need it.
@@ -235,9 +211,7 @@ def _gauss_sums(
                 if level:
                     first = starts[level - 1] + index * FANOUT
                     for lane in range(0, FANOUT, 4):
-                        simd.store(
-                            nearest, lane, nearest_squares(low, high, first + lane, target, unit, False)
-                        )
+                        simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit, False))
                     for child in range(FANOUT):
                         child_members[child] |= np.int64(nearest[child] * sharpness < limit) << member
                     continue
@@ -249,9 +223,7 @@ def _gauss_sums(
                 for column in range(columns):
                     subtotal, at = simd.splat(terms, 0.0), (member * columns + column) * width
                     for lane in range(0, LEAF, 4):
-                        term = simd.load(kernel, lane) * simd.load(
-                            weights, column * padded + index * LEAF + lane
-                        )
+                        term = simd.load(kernel, lane) * simd.load(weights, column * padded + index * LEAF + lane)
                         if width > 1:
                             simd.store(terms, lane, term * simd.load(points, sharpness_at + lane))
                         subtotal += term

@@ -2,7 +2,7 @@
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import kernel, launch
-from gpufgt._people_layout import Trust
+from gpufgt._layouts.people import Trust
 
 _THREADS = 512
 

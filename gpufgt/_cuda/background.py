@@ -3,8 +3,8 @@
 import cupy
 
 from gpufgt._arrays import Array
-from gpufgt._background_state import PROBE_COLUMNS, PROBE_ROWS, SLOTS, History, Rules
 from gpufgt._cuda.runtime import blocks_for, kernel, launch
+from gpufgt._layouts.background import PROBE_COLUMNS, PROBE_ROWS, SLOTS, History, Rules
 
 _ROW_THREADS = 128
 _VOTE_TILE, _VOTE_THREADS = 32, 256

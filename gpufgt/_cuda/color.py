@@ -22,9 +22,7 @@ def log_likelihoods(pixels: Array, headers: np.ndarray, samples: np.ndarray) -> 
     """
     count, models = len(pixels), len(headers)
     # Four pixels a thread take the fewest instructions; a small region needs the extra blocks more.
-    fills_card = (
-        blocks_for(count, 4 * THREADS) * models >= _BLOCKS_TO_FILL_A_MULTIPROCESSOR * multiprocessor_count()
-    )
+    fills_card = blocks_for(count, 4 * THREADS) * models >= _BLOCKS_TO_FILL_A_MULTIPROCESSOR * multiprocessor_count()
     each = 4 if fills_card else 1
     tables = cupy.asarray(np.concatenate([headers.ravel(), samples.ravel()]))
     values = cupy.empty((models, count), np.float32)

@@ -85,9 +85,7 @@ def pack(points: Array, weights: Weights, by_cell: Buckets | None) -> Packed:
 class _Sum:
     """One sum over pairs, and the kernels that can do it."""
 
-    def __init__(
-        self, packed: Packed, targets: Array, bandwidth: np.ndarray, eps: float, output: Output
-    ) -> None:
+    def __init__(self, packed: Packed, targets: Array, bandwidth: np.ndarray, eps: float, output: Output) -> None:
         self._form = form = _Form.of(packed.points, targets, bandwidth, eps)
         self._sources, self._columns = packed.in_form(form), packed.weights.columns
         self._targets, self._dims, self._output = targets, len(bandwidth), output

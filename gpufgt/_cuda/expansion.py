@@ -74,9 +74,7 @@ def add_moments(
     )
 
 
-def expand_window(
-    points: Array, weights: Weights, grid: Grid, series: Series, window: Window
-) -> tuple[Array, Array]:
+def expand_window(points: Array, weights: Weights, grid: Grid, series: Series, window: Window) -> tuple[Array, Array]:
     """The patches of all the window's tiles, and the rows of the sources outside it."""
     boxes, outside = Boxes.of_window(grid, series, window), _outside_list(len(points), window)
     table, columns = moment_table(boxes, weights.columns, series), weight_arguments(weights)

@@ -6,7 +6,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import kernel
 from gpufgt._cuda.tree import launch_warps
-from gpufgt._tree_layout import Grid
+from gpufgt._layouts.tree import Grid
 
 
 def spread(grid: Grid, points: Array, weights: Array) -> Array:

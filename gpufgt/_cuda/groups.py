@@ -24,20 +24,11 @@ class Cells:
         slots, leads = cupy.empty(count, np.int64), cupy.empty(count, bool)
         blocks = blocks_for(count, THREADS)
         shared = (points, dimensions, self._members, self.count, table, slots)
-        launch(
-            kernel("groups", "groups_insert"), blocks, THREADS, *shared, count, self._sides, len(table) - 1
-        )
-        launch(
-            kernel("groups", "groups_find_leaders"), blocks, THREADS, table, slots, self.count, count, leads
-        )
+        launch(kernel("groups", "groups_insert"), blocks, THREADS, *shared, count, self._sides, len(table) - 1)
+        launch(kernel("groups", "groups_find_leaders"), blocks, THREADS, table, slots, self.count, count, leads)
         firsts = cupy.flatnonzero(leads)
         launch(
-            kernel("groups", "groups_number"),
-            blocks_for(len(firsts), THREADS),
-            THREADS,
-            *shared,
-            firsts,
-            len(firsts),
+            kernel("groups", "groups_number"), blocks_for(len(firsts), THREADS), THREADS, *shared, firsts, len(firsts)
         )
         self.count += len(firsts)
         return firsts, cupy.take(self._table, slots)

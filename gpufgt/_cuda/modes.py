@@ -19,9 +19,7 @@ def advance_flat(sums: Array, points: Array, unit: np.ndarray) -> Array:
     return moving
 
 
-def advance_smooth(
-    steps: Array, points: Array, memory: Array, unit: np.ndarray, limits: tuple[float, ...]
-) -> Array:
+def advance_smooth(steps: Array, points: Array, memory: Array, unit: np.ndarray, limits: tuple[float, ...]) -> Array:
     """Move points, in place, by one or more steps. `memory` starts as zeros. Returns which should go on.
 
     `limits` holds the stride, the bend, the tolerance and the noise.

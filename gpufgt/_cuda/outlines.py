@@ -4,8 +4,8 @@ import cupy
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._background_state import History, Rules
 from gpufgt._cuda.runtime import blocks_for, kernel, launch
+from gpufgt._layouts.background import History, Rules
 
 _THREADS = 128
 

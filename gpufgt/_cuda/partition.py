@@ -96,9 +96,7 @@ def by_tile(points: Array, rows: Array | None, grid: Grid, frame: Window) -> Til
 
     coords = cupy.empty((int(found.get()[0]), 3), np.int64)
     counter = kernel("partition", "count_tiles", *templates)
-    order, starts = _sort(
-        counter, (points, rows, geometry, leaders, numbers, coords), count, len(coords), rows
-    )
+    order, starts = _sort(counter, (points, rows, geometry, leaders, numbers, coords), count, len(coords), rows)
     listed = cupy.concatenate([coords.ravel(), starts]).get()
     edges = listed[coords.size :]
     return Tiles(listed[: coords.size].reshape(-1, 3), edges[:-1], edges[1:], order)

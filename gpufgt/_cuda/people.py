@@ -5,7 +5,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import blocks_for, kernel, launch
-from gpufgt._people_layout import COLUMNS, ROWS, Trust
+from gpufgt._layouts.people import COLUMNS, ROWS, Trust
 
 _WARP, _THREADS = 32, 256
 _BLOCKS_A_WINDOW = blocks_for(ROWS * COLUMNS, _THREADS)

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from types import ModuleType
 
-_INSTALL = 'pip install "gpufgt[cuda13]" (or "gpufgt[cuda12]" if nvidia-smi shows CUDA 12)'
+_INSTALL = 'pip install ".[cuda13]" in a clone of gpufgt (or ".[cuda12]" if nvidia-smi shows CUDA 12)'
 _OLDEST_CAPABILITY = 75
 
 _forked_from_cuda = False

@@ -12,9 +12,7 @@ from gpufgt._cuda.runtime import blocks_for, kernel, launch
 _THREADS = 256
 
 
-def find_regions(
-    modes: Array, travel: Array, spatial_reach: float, colour_reach: float, sizes: Sequence[int]
-) -> Array:
+def find_regions(modes: Array, travel: Array, spatial_reach: float, colour_reach: float, sizes: Sequence[int]) -> Array:
     """The flat index of the first pixel in each pixel's region, as int32 (height, width).
 
     Adjacent pixels join if their modes lie within both reaches. Then, for each of `sizes` in turn, every
@@ -26,9 +24,7 @@ def find_regions(
     labels = parents.copy()
     sums = cupy.zeros((area, 4), np.uint64)
     choices = cupy.full(area, ~np.uint64(0), np.uint64)
-    _launch(
-        "join_neighbours", area, modes, travel, width, channels, spatial_reach**2, colour_reach**2, parents
-    )
+    _launch("join_neighbours", area, modes, travel, width, channels, spatial_reach**2, colour_reach**2, parents)
     _launch("rename_regions", area, parents, labels, None)
     _launch("sum_moments", area, modes, channels, labels, sums, columns=4)
     for size in sizes:

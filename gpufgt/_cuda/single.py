@@ -65,11 +65,5 @@ def read(around: Neighbourhood, points: Array, grid: Grid, tiles: Tiles, output:
             blocks_for(32 * int(chosen.counts.sum()), _THREADS),
             _THREADS,
             *(points, *tile_runs(chosen), *_geometry(grid, chosen)),
-            *(
-                translate.gather(around, run, lattice, columns),
-                output.variants,
-                outputs,
-                *finish,
-                output.values,
-            ),
+            *(translate.gather(around, run, lattice, columns), output.variants, outputs, *finish, output.values),
         )

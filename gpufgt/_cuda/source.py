@@ -22,13 +22,7 @@ SCALAR_TYPES: dict[str, np.dtype] = {
     "float": np.dtype(np.float32),
     "double": np.dtype(np.float64),
 }
-_VECTOR_ELEMENTS = {
-    "uchar": "unsigned char",
-    "uint": "unsigned",
-    "int": "int",
-    "float": "float",
-    "double": "double",
-}
+_VECTOR_ELEMENTS = {"uchar": "unsigned char", "uint": "unsigned", "int": "int", "float": "float", "double": "double"}
 
 _INCLUDE = re.compile(r'#include "(.+)"')
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -108,18 +102,14 @@ def declarations(source: str) -> dict[str, Declaration]:
     }
 
 
-def parameters(
-    source: str, name: str, templates: Sequence[str], defines: Mapping[str, str]
-) -> list[Parameter]:
+def parameters(source: str, name: str, templates: Sequence[str], defines: Mapping[str, str]) -> list[Parameter]:
     """The parameters of kernel `name`, given its template arguments and macros as C++ text."""
     declaration = declarations(source).get(name)
     if declaration is None:
         raise ValueError(f"there is no kernel {name}; the file has {', '.join(declarations(source))}")
     if len(templates) != len(declaration.template_names):
         raise TypeError(f"{name} takes the template arguments {declaration.template_names}, not {templates}")
-    meanings = (
-        definitions(source) | dict(defines) | dict(zip(declaration.template_names, templates, strict=True))
-    )
+    meanings = definitions(source) | dict(defines) | dict(zip(declaration.template_names, templates, strict=True))
     return [_parameter(text, meanings) for text in declaration.parameter_texts]
 
 

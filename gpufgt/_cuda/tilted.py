@@ -6,12 +6,10 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import kernel, launch
 from gpufgt._cuda.tree import WARP, launch_warps, node_arguments
-from gpufgt._tree_layout import LEAF, Cells, Interpolation, Layout, LogMasses
+from gpufgt._layouts.tree import LEAF, Cells, Interpolation, Layout, LogMasses
 
 
-def sample(
-    layout: Layout, masses: LogMasses, unit: Array, cells: Cells, rule: Interpolation
-) -> tuple[Array, Array]:
+def sample(layout: Layout, masses: LogMasses, unit: Array, cells: Cells, rule: Interpolation) -> tuple[Array, Array]:
     """Which cells meet the error budget, and their (cells, columns, order^d) values at the nodes."""
     (count, dimensions), order = cells.centres.shape, len(rule.nodes)
     accepted, values = cupy.empty(count, np.bool_), cupy.empty((count, rule.columns, order**dimensions))
@@ -36,6 +34,4 @@ def interpolate(
     count, dimensions = cells.centres.shape
     places = leaves, order, len(order), unit, *cells[:4], count, cells.leaves * LEAF
     function = kernel("tilted", "tilted_interpolate", dimensions, len(rule.nodes))
-    launch_warps(
-        function, count * cells.leaves, *places, rule.nodes, rule.scaling, rule.columns, accepted, values, out
-    )
+    launch_warps(function, count * cells.leaves, *places, rule.nodes, rule.scaling, rule.columns, accepted, values, out)

@@ -5,7 +5,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import blocks_for, kernel, launch
-from gpufgt._tracker_layout import BINS, CELLS
+from gpufgt._layouts.tracker import BINS, CELLS
 
 _WARP = 32
 _THREADS = 256
@@ -35,9 +35,7 @@ def pool(field: Array, weights: Array) -> Array:
     return pooled
 
 
-def climb(
-    blocks: Array, template: Array, start: np.ndarray, steps: int, shift: float, stretch: float
-) -> np.ndarray:
+def climb(blocks: Array, template: Array, start: np.ndarray, steps: int, shift: float, stretch: float) -> np.ndarray:
     """Mean shift from the (x, y) `start`. Returns x, y, the stretch along each, and the similarity there.
 
     The first step moves by `shift` times the sum of the cells' mean-shift vectors, and stretches by `stretch`

@@ -5,7 +5,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import blocks_for, kernel, launch
-from gpufgt._tracker_layout import BINS
+from gpufgt._layouts.tracker import BINS
 
 _TILE = 8  # blocks across what one group of threads describes
 _THREADS = 352  # one for each of a tile's 18 x 18 samples

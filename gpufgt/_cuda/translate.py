@@ -151,15 +151,7 @@ def to_taylor(gathered: Array, variants: int, series: Series, starts: Array | No
         kernel("translate", "lines_to_taylor", dtype),
         (tiles * outputs * box_planes * box_rows, blocks_for(boxes * len(series.blocks), _THREADS)),
         _THREADS,
-        *(
-            swept,
-            tables.lines,
-            length,
-            outputs,
-            variants,
-            variants if dims == 1 else 1,
-            box_planes * box_rows,
-        ),
+        *(swept, tables.lines, length, outputs, variants, variants if dims == 1 else 1, box_planes * box_rows),
         *(tables.places, len(series.blocks), *matrix, starts, table),
     )
     return table

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import Kernel, blocks_for, kernel, launch
-from gpufgt._tree_layout import LEAF, Layout
+from gpufgt._layouts.tree import LEAF, Layout
 
 WARP = 32
 _WARPS_A_BLOCK = 4
@@ -65,7 +65,5 @@ def gather_leaves(points: Array, scales: Array | None, order: Array) -> tuple[Ar
     """The leaves (leaves, d + 1, LEAF) of `points[order]`, and their corners, (d + 1, leaves) each."""
     leaves, rows = blocks_for(len(order), LEAF), points.shape[1] + 1
     results = cupy.empty((leaves, rows, LEAF)), cupy.empty((rows, leaves)), cupy.empty((rows, leaves))
-    launch_warps(
-        kernel("tree", "tree_leaves"), leaves, points, rows - 1, scales, order, len(order), leaves, *results
-    )
+    launch_warps(kernel("tree", "tree_leaves"), leaves, points, rows - 1, scales, order, len(order), leaves, *results)
     return results

@@ -5,7 +5,7 @@ import cupy
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import kernel
 from gpufgt._cuda.tree import in_runs, launch_warps, node_arguments
-from gpufgt._tree_layout import Layout, LogMasses
+from gpufgt._layouts.tree import Layout, LogMasses
 
 
 def log_sums(

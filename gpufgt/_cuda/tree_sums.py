@@ -5,7 +5,7 @@ import cupy
 from gpufgt._arrays import Array
 from gpufgt._cuda.runtime import blocks_for, kernel
 from gpufgt._cuda.tree import in_runs, launch_warps, node_arguments
-from gpufgt._tree_layout import Layout
+from gpufgt._layouts.tree import Layout
 
 _COLUMNS_A_WARP = 4
 

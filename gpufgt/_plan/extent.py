@@ -55,9 +55,7 @@ def _window_around(grid: Grid, extremes: tuple[list[float], list[float]]) -> Win
 
 
 @lru_cache(maxsize=256)
-def _layout_when_full(
-    costs: Costs, lattice: Lattice, columns: int, shape: tuple[int, ...], count: int
-) -> Layout:
+def _layout_when_full(costs: Costs, lattice: Lattice, columns: int, shape: tuple[int, ...], count: int) -> Layout:
     """The layout of `count` points spread all over a window of `shape`, which is its dearest case."""
     sides = lattice.steps * np.array(shape[: lattice.dims])
     points = sides * np.random.default_rng(0).uniform(0.01, 0.99, (min(count, _MODEL_POINTS), lattice.dims))

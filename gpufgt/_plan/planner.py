@@ -36,9 +36,7 @@ def direct_cost(costs: Costs, eps: float, dims: int, outputs: int, pairs: float)
     return pairs * (costs.pair[double] + (dims + outputs - 1) * costs.pair_row[double])
 
 
-def near_cost(
-    costs: Costs, eps: float, reach: np.ndarray, outputs: int, sources: Sample, targets: Sample
-) -> float:
+def near_cost(costs: Costs, eps: float, reach: np.ndarray, outputs: int, sources: Sample, targets: Sample) -> float:
     """The cost of summing every pair within `reach` on each axis."""
     dims = len(reach)
     ours, theirs = (sample.crowding(reach, _ONE)[0] for sample in (sources, targets))
@@ -66,10 +64,7 @@ def cells_for(reach: np.ndarray, sources: Sample, targets: Sample) -> Cells:
     most = min(_MOST_BUCKETS, max(256, 2 * max(sources.count, targets.count)))
     for (low, high), (other_low, other_high) in zip(sources.ranges[:3], targets.ranges, strict=False):
         spans = [max(high[k], other_high[k]) - min(low[k], other_low[k]) for k in range(len(sides))]
-        lengths = [
-            int(min(span / side * (1 + 2 * _MARGIN), most)) + 3
-            for span, side in zip(spans, sides, strict=True)
-        ]
+        lengths = [int(min(span / side * (1 + 2 * _MARGIN), most)) + 3 for span, side in zip(spans, sides, strict=True)]
         if math.prod(lengths) <= most:
             buckets = 1 << math.prod(lengths).bit_length()
             strides = tuple(math.prod(lengths[:k]) for k in range(len(sides)))
@@ -193,16 +188,12 @@ def layout_for(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_de
     lone = by_tile.ones if by_tile.ones * by_tile.weight < dense_from * lone_tiles else 0
     lone = 0 if all_dense else min(lone, by_tile.size - 1)
     dense = count - lone * by_tile.weight
-    sparse_cost = (count - dense) * (
-        costs.tile_point + costs.near_point + 3 ** (lattice.dims - 1) * costs.near_row
-    )
+    sparse_cost = (count - dense) * (costs.tile_point + costs.near_point + 3 ** (lattice.dims - 1) * costs.near_row)
     tiles = by_tile.without(lone).cells(dense)
     pieces = max(tiles, dense / costs.piece_points)
     best = Layout(math.inf, prices[0].series, None, 0.0)
     for price, crowding in zip(prices, by_box, strict=True):
-        boxes = (
-            min(crowding.without(lone).cells(dense * tiles / pieces), tiles * price.per_tile) * pieces / tiles
-        )
+        boxes = min(crowding.without(lone).cells(dense * tiles / pieces), tiles * price.per_tile) * pieces / tiles
         cost = dense * (costs.tile_point + price.point) + boxes * price.visit + price.sweeps(boxes, pieces)
         cost += costs.tile_call + sparse_cost
         if cost < best.cost:

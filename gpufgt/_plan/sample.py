@@ -29,9 +29,7 @@ def sample_rows(count: int) -> np.ndarray:
 def take_sample(points: Array, rows: Array | None = None) -> np.ndarray:
     """float64 rows of `points`, or of `points[rows]`, on the host."""
     chosen = namespace(points).asarray(sample_rows(len(points if rows is None else rows)))
-    return to_host(points.take(chosen if rows is None else rows[chosen], axis=0)).astype(
-        np.float64, copy=False
-    )
+    return to_host(points.take(chosen if rows is None else rows[chosen], axis=0)).astype(np.float64, copy=False)
 
 
 def take_tile_sample(points: Array, tiles: Tiles) -> np.ndarray:
@@ -51,9 +49,7 @@ class Sample:
         ranked = np.sort(points, axis=0)
         cuts = [int(trim * len(points)) for trim in TRIMS]
         ends = ranked.take([*cuts, *(-1 - cut for cut in cuts), len(points) // 2], axis=0).tolist()
-        self.ranges: list[tuple[list[float], list[float]]] = list(
-            zip(ends, ends[len(cuts) : -1], strict=False)
-        )
+        self.ranges: list[tuple[list[float], list[float]]] = list(zip(ends, ends[len(cuts) : -1], strict=False))
         """The `extremes`, if any, and then the lows and highs that remain after each of `TRIMS`."""
         self.extremes = None if extremes is None else (extremes[0].tolist(), extremes[1].tolist())
         if self.extremes:

@@ -16,9 +16,7 @@ _ROW = "  {:<38}{:<9}{:>8}{:>8}{:>10}{:>12}  {}"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
-    parser.add_argument(
-        "words", nargs="*", metavar="WORD", help="run only the checks with every WORD in their name"
-    )
+    parser.add_argument("words", nargs="*", metavar="WORD", help="run only the checks with every WORD in their name")
     add_device_option(parser, "the CPU and every GPU")
 
 
@@ -39,15 +37,11 @@ def run(args: argparse.Namespace) -> int:
     failed: list[str] = []
     for device in devices:
         print(f"\n{describe(device)}")
-        print(
-            _ROW.format("check", "against", "error", "limit", "warm", "first call", "").rstrip(), flush=True
-        )
+        print(_ROW.format("check", "against", "error", "limit", "warm", "first call", "").rstrip(), flush=True)
         label = "cpu" if device == CPU else f"cuda:{device.index}"
         failed += [f"{name} on {label}" for name in names if not _passes(name, device)]
     total = len(names) * len(devices)
-    print(
-        f"\n{total - len(failed)} of {total} checks passed" + "".join(f"\nFAILED {name}" for name in failed)
-    )
+    print(f"\n{total - len(failed)} of {total} checks passed" + "".join(f"\nFAILED {name}" for name in failed))
     return 1 if failed else 0
 
 

@@ -74,9 +74,7 @@ def _density(photo: np.ndarray, device: Device) -> tuple[np.ndarray, float]:
     _report_time(timed, f" for {count**2:.2g} pairs in 3-D")
     density, plan = to_host(timed.result), SingleUse(there, **options).explain(there)
     error = SpotCheck(points, points, ones, _BANDWIDTH, _SPOTS).error(density)
-    _report(
-        "error", f"{error:.1e} of the peak, at {_SPOTS} pixels against NumPy; bound {plan.error_bound:.1e}"
-    )
+    _report("error", f"{error:.1e} of the peak, at {_SPOTS} pixels against NumPy; bound {plan.error_bound:.1e}")
     clock = partial(DirectClock, points, points, ones, _BANDWIDTH, _EPS)
     _report_speed_up(timed, clock(device).time(count), 'gpufgt\'s own method="direct"')
     _report_speed_up(timed, clock().time(count), "a direct sum in NumPy")
@@ -97,9 +95,7 @@ def _colour_models(photo: np.ndarray, device: Device) -> tuple[np.ndarray, float
     exact = time_call(lambda: [direct_log_density(m.samples, points, m.bandwidth) for m in models])
     error = float(abs(logs.reshape(len(models), -1)[:, rows] - exact.result).max())
     _report("error", f"{error:.1e} in the log, at {len(rows):,} pixels against NumPy; bound {_LOG_BOUND:.1e}")
-    _report_speed_up(
-        timed, DirectTime(exact.seconds * len(pixels) / len(rows), True), "a direct sum in NumPy"
-    )
+    _report_speed_up(timed, DirectTime(exact.seconds * len(pixels) / len(rows), True), "a direct sum in NumPy")
     return logs, error
 
 
@@ -114,9 +110,7 @@ def _people(device: Device) -> list[np.ndarray]:
 
     timed = time_call(segment, device)
     _report_time(timed, f", or {len(scene) / timed.seconds:,.0f} frames a second")
-    truth, found = (
-        np.array([(frame.identities, frame.parts) for frame in frames]) for frames in (scene, timed.result)
-    )
+    truth, found = (np.array([(frame.identities, frame.parts) for frame in frames]) for frames in (scene, timed.result))
     right = 0
     for walker in (1, 2):
         identities, parts = found.swapaxes(0, 1)[:, truth[:, 0] == walker]

@@ -8,9 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 _WIDTH, _GAP, _CAPTION = 480, 14, 36
 _PAPER, _INK, _FAINT_INK = (22, 24, 30), (236, 238, 242), (150, 155, 168)
-_HEAT = np.array(
-    [(255, 250, 190), (252, 175, 60), (222, 75, 70), (125, 35, 125), (45, 25, 100), (14, 14, 40)]
-)
+_HEAT = np.array([(255, 250, 190), (252, 175, 60), (222, 75, 70), (125, 35, 125), (45, 25, 100), (14, 14, 40)])
 _CREDIT = "Photo: danielbuechele on Flickr, CC BY 2.0"
 
 
@@ -23,11 +21,7 @@ class Patch(NamedTuple):
 
 
 def compose(
-    photo: np.ndarray,
-    density: np.ndarray,
-    winners: np.ndarray,
-    patches: dict[str, Patch],
-    stills: Sequence[np.ndarray],
+    photo: np.ndarray, density: np.ndarray, winners: np.ndarray, patches: dict[str, Patch], stills: Sequence[np.ndarray]
 ) -> Image.Image:
     """Lay out the photo, its `density`, each pixel's likeliest patch, and three frames of the crossing."""
     rows = [
@@ -51,9 +45,7 @@ def compose(
         for column, (caption, panel) in enumerate(row.items()):
             left = _GAP + column * (_WIDTH + _GAP)
             pen.text((left, top - 9), caption, _INK, ImageFont.load_default(18), anchor="ls")
-            canvas.paste(
-                Image.fromarray(panel).resize((_WIDTH, height), Image.Resampling.LANCZOS), (left, top)
-            )
+            canvas.paste(Image.fromarray(panel).resize((_WIDTH, height), Image.Resampling.LANCZOS), (left, top))
         top += height
     pen.text((size[0] - _GAP, size[1] - 9), _CREDIT, _FAINT_INK, ImageFont.load_default(13), anchor="rs")
     return canvas

@@ -20,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="where the results go (default: a new folder gpufgt-paper)")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
     add("--largest", type=int, default=SIZES[-1], metavar="N", help="the last size (default %(default)s)")
-    add(
-        "--frames", type=int, default=FRAMES, metavar="N", help="the frames of Figure 6 (default %(default)s)"
-    )
+    add("--frames", type=int, default=FRAMES, metavar="N", help="the frames of Figure 6 (default %(default)s)")
     add("--no-plots", action="store_true", help="write only the tables, which need no Matplotlib")
     add("--quiet", action="store_true", help="show no progress bar")
     add_device_option(parser, "a GPU if there is one")

@@ -31,13 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("video", type=Path, metavar="VIDEO", help="a video file, or a folder of frames, from a fixed camera")
     add("--out", type=Path, required=True, metavar="DIR", help="where overlay.mp4 and tracks.txt go")
     add("--detections", type=Path, metavar="FILE", help="rows of frame,id,left,top,width,height[,score]")
-    add(
-        "--first-frame",
-        type=int,
-        default=1,
-        metavar="N",
-        help="FILE's number for the first frame (default 1)",
-    )
+    add("--first-frame", type=int, default=1, metavar="N", help="FILE's number for the first frame (default 1)")
     add("--labels", action="store_true", help="also write label PNGs, in DIR/identities and DIR/parts")
     add("--overwrite", action="store_true", help="replace earlier results in DIR")
     add("--fps", type=_frame_rate, help="the overlay's frame rate (default: the video's, or 25 for a folder)")
@@ -91,8 +85,7 @@ def run(args: argparse.Namespace) -> int:
         return status
     if detections is not None and detections.last_frame > done:
         print(
-            f"gpufgt: warning: {args.detections} runs to frame {detections.last_frame}, "
-            f"but the video has only {done}",
+            f"gpufgt: warning: {args.detections} runs to frame {detections.last_frame}, but the video has only {done}",
             file=sys.stderr,
         )
     print(f"{done} frames, {len(people)} {'person' if len(people) == 1 else 'people'}; results in {args.out}")
@@ -144,7 +137,5 @@ def _track_rows(number: int, result: Segmentation) -> str:
 def _write_labels(out: Path, number: int, result: Segmentation) -> None:
     if any(person.identity > 0xFFFF for person in result.people):
         raise ValueError(f"frame {number} has an identity above 65535, the most that a PNG can hold")
-    for folder, labels in zip(
-        _LABEL_FOLDERS, (result.identities.astype(np.uint16), result.parts), strict=True
-    ):
+    for folder, labels in zip(_LABEL_FOLDERS, (result.identities.astype(np.uint16), result.parts), strict=True):
         Image.fromarray(labels).save(out / folder / f"{number:06d}.png", compress_level=1)

@@ -47,9 +47,7 @@ def estimate_bandwidth(
         weights = check_sample_weight(sample_weight, points)
         if n_samples is not None:
             rows = device_of(points).xp.flatnonzero(weights)
-            rows = rows[
-                device_of(points).asarray(check_random_state(random_state).permutation(len(rows))[:n_samples])
-            ]
+            rows = rows[device_of(points).asarray(check_random_state(random_state).permutation(len(rows))[:n_samples])]
             points, weights = points[rows], weights[rows]
         chosen = choose_device(device, X, cpu_seconds=2e-9 * len(points) ** (2 - 1 / points.shape[1]))
         with chosen.scope(X):

@@ -7,9 +7,7 @@ from gpufgt._arrays import Array
 from gpufgt._devices import device_of
 
 
-def strongest_modes(
-    modes: np.ndarray, log_masses: np.ndarray, bandwidth: np.ndarray, scales: np.ndarray
-) -> np.ndarray:
+def strongest_modes(modes: np.ndarray, log_masses: np.ndarray, bandwidth: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The rows of the modes that no stronger, kept mode has within its window, strongest first.
 
     Equal masses are ranked by coordinates, largest first, which gives scikit-learn's numbering.
@@ -32,7 +30,5 @@ def nearest(points: Array, centers: Array, bandwidth: np.ndarray) -> tuple[Array
     """For float64 points, the row of the nearest centre, and the distance to it in bandwidths."""
     device = device_of(points)
     # Relative to the first axis, a single bandwidth scales nothing, so exact ties stay exact.
-    rows, squares = device.loops("modes").nearest(
-        points, device.asarray(centers, np.float64), bandwidth[0] / bandwidth
-    )
+    rows, squares = device.loops("modes").nearest(points, device.asarray(centers, np.float64), bandwidth[0] / bandwidth)
     return rows, device.xp.sqrt(squares) / float(bandwidth[0])

@@ -126,9 +126,7 @@ class MeanShift(cluster.MeanShift):
 
             if self.assign == "basin" and not labels_too:
                 ends = self._climb(landscape, points)
-            labels, distances = nearest(
-                ends.points if self.assign == "basin" else points, centers, self._bandwidth
-            )
+            labels, distances = nearest(ends.points if self.assign == "basin" else points, centers, self._bandwidth)
             if not self.cluster_all:
                 labels = device.xp.where(distances <= device.asarray(reaches)[labels], labels, -1)
             self._parts, self._landscapes = None, DeviceCache()
@@ -144,10 +142,7 @@ class MeanShift(cluster.MeanShift):
             samples = check_samples(X, self, reset=False)
         device = choose_device(self.device, X, self.cluster_centers_)
         with device.scope(X):
-            points, centers = (
-                device.asarray(samples, np.float64),
-                as_array(self.cluster_centers_, "cluster_centers_"),
-            )
+            points, centers = (device.asarray(samples, np.float64), as_array(self.cluster_centers_, "cluster_centers_"))
             if self._parts is None:
                 return like(nearest(points, centers, self._bandwidth)[0], X)
             if device not in self._landscapes:
@@ -199,9 +194,7 @@ class MeanShift(cluster.MeanShift):
             return points
         seeds, members = bin_seeds(points, self._bandwidth, self.min_bin_freq)
         if not len(seeds):
-            raise ValueError(
-                f"No bin holds min_bin_freq={self.min_bin_freq} points; lower it or raise the bandwidth."
-            )
+            raise ValueError(f"No bin holds min_bin_freq={self.min_bin_freq} points; lower it or raise the bandwidth.")
         if self.kernel == "gaussian" or seeds is points:
             return seeds
         # From five dimensions up, a bin's centre can be over a bandwidth away from all of its points.

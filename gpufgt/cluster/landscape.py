@@ -38,9 +38,7 @@ class Landscape:
         if kernel == "gaussian":
             self._density = Mixture(points, weights, bandwidth, device, kernel, scales)
             self._pull = (
-                None
-                if scales is None
-                else Mixture(points, weights / scales**2, bandwidth, device, kernel, scales)
+                None if scales is None else Mixture(points, weights / scales**2, bandwidth, device, kernel, scales)
             )
         else:
             pulls = weights if scales is None else scale_weights(weights, scales, len(bandwidth) + 2)[0]

@@ -40,9 +40,7 @@ def settle(landscape: Landscape, ends: Ends) -> Ends:
     return Ends(device.asarray(points), device.asarray(log_masses), groups[ends.of_seed], ends.iterations)
 
 
-def _drop_sharp_peaks(
-    landscape: Landscape, points: np.ndarray, log_masses: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
+def _drop_sharp_peaks(landscape: Landscape, points: np.ndarray, log_masses: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Settle the ends that come straight back from a push, with no Jacobian. Returns the other rows."""
     dimensions = points.shape[1]
     push = np.random.default_rng(0).standard_normal(dimensions)
@@ -53,11 +51,7 @@ def _drop_sharp_peaks(
         probes += table[:, 1:] * landscape.unit
         still = np.linalg.norm(table[:, 1:], axis=1) < _NOISE
         back = still & (np.linalg.norm((probes - points[trying]) / landscape.unit, axis=1) < _PUSH / 10)
-        points[trying[back]], log_masses[trying[back]], settled[trying[back]] = (
-            probes[back],
-            table[back, 0],
-            True,
-        )
+        points[trying[back]], log_masses[trying[back]], settled[trying[back]] = (probes[back], table[back, 0], True)
         trying, probes = trying[~still], probes[~still]
         if not len(trying):
             break

@@ -37,9 +37,7 @@ def bin_seeds(points: Array, sides: np.ndarray, min_count: int) -> tuple[Array, 
         firsts = firsts[xp.bincount(groups, xp.ones(len(groups))) >= min_count]
     if len(firsts) == len(points):
         size = f"{sides[0]:f}" if np.ptp(sides) == 0 else sides
-        warnings.warn(
-            f"Binning data failed with provided bin_size={size}, using data points as seeds.", stacklevel=3
-        )
+        warnings.warn(f"Binning data failed with provided bin_size={size}, using data points as seeds.", stacklevel=3)
         return points, firsts
     return xp.rint(points[firsts] / xp.asarray(sides)) * xp.asarray(sides), firsts
 

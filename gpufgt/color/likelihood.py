@@ -52,9 +52,7 @@ def log_likelihoods(models: Iterable[ColorModel], pixels: Any, *, device: str | 
 
 def _check_models(models: Iterable[ColorModel]) -> list[ColorModel]:
     if not isinstance(models, Iterable):
-        raise TypeError(
-            f"models must be a sequence of ColorModel, as in [model], not {type(models).__name__}"
-        )
+        raise TypeError(f"models must be a sequence of ColorModel, as in [model], not {type(models).__name__}")
     models = list(models)
     for index, model in enumerate(models):
         if not isinstance(model, ColorModel):
@@ -89,9 +87,7 @@ def _sum_by_size(models: list[ColorModel], large: list[bool], pixels: Array, dev
     values = device.xp.empty((len(models), len(colours)), np.float32)
     large_rows, small_rows = np.flatnonzero(large).tolist(), np.flatnonzero(np.logical_not(large))
     if len(small_rows):
-        values[device.asarray(small_rows)] = _sum_directly(
-            [models[row] for row in small_rows], colours, device
-        )
+        values[device.asarray(small_rows)] = _sum_directly([models[row] for row in small_rows], colours, device)
     targets = _coordinates_by_space([models[row] for row in large_rows], colours)
 
     def fill(index: int) -> None:

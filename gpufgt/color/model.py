@@ -88,10 +88,7 @@ class ColorModel:
         points, weights = self._draw(pixels, weights, min(limits, default=None))
         if len(points):
             newest = slice(-self._max_samples if self._max_samples else None, None)
-            self._keep(
-                np.concatenate([self._points, points])[newest],
-                np.concatenate([self._weights, weights])[newest],
-            )
+            self._keep(np.concatenate([self._points, points])[newest], np.concatenate([self._weights, weights])[newest])
 
     def __repr__(self) -> str:
         return (
@@ -172,9 +169,7 @@ def _check_weights(weights: Any, shape: tuple[int, ...]) -> np.ndarray:
 def _check_bandwidth(bandwidth: Any, channels: int) -> np.ndarray:
     array = to_host(as_array(bandwidth, "bandwidth")).astype(np.float64)
     if array.shape not in ((), (channels,)):
-        raise ValueError(
-            f"bandwidth must be one number, or {channels} for this space, not shape {array.shape}"
-        )
+        raise ValueError(f"bandwidth must be one number, or {channels} for this space, not shape {array.shape}")
     if not _NARROWEST <= array.min() <= array.max() <= _WIDEST:
         raise ValueError(f"bandwidth must be positive, from {_NARROWEST:g} to {_WIDEST:g}, not {array}")
     return np.full(channels, array)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array, as_array, like, namespace, to_host
-from gpufgt._color_tables import FLOAT_SLACK, LAB, RGB, RGB_TO_XYZ, RGS
 from gpufgt._devices import device_of
+from gpufgt._layouts.color import FLOAT_SLACK, LAB, RGB, RGB_TO_XYZ, RGS
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,7 @@ def _require_range(pixels: Array, low: float, high: float, rule: str) -> None:
         return
     values = to_host(pixels).astype(np.float64)
     place = tuple(np.argwhere(~((values >= low) & (values <= high)))[0].tolist())
-    where = (
-        "" if len(place) == 1 else f" in row {place[0]}" + (f", at {place[:-1]}" if len(place) > 2 else "")
-    )
+    where = "" if len(place) == 1 else f" in row {place[0]}" + (f", at {place[:-1]}" if len(place) > 2 else "")
     raise ValueError(f"{rule}, but there is a {values[place]}{where}")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import gpufgt
-from gpufgt import _color_tables as layout
 from gpufgt._arrays import Array
 from gpufgt._devices import CPU, Device, device_of
+from gpufgt._layouts import color as layout
 from gpufgt.color.spaces import Space
 
 MANY_SAMPLES = 2000
@@ -26,7 +26,7 @@ _NEGLIGIBLE = 48
 class Table:
     """The density with (n, d) `points`, positive `weights` and a (d,) `bandwidth`.
 
-    `header` and `samples` are as `gpufgt._color_tables` describes them.
+    `header` and `samples` are as `gpufgt._layouts.color` describes them.
     """
 
     def __init__(self, points: np.ndarray, weights: np.ndarray, bandwidth: np.ndarray, space: Space) -> None:
@@ -62,10 +62,7 @@ class Table:
         device = device_of(targets)
         if device not in self._fields:
             self._fields[device] = gpufgt.GaussTransform(
-                self._points,
-                self._weights / self._weights.max(),
-                bandwidth=self._bandwidth,
-                device=device.name,
+                self._points, self._weights / self._weights.max(), bandwidth=self._bandwidth, device=device.name
             )
         return self._fields[device].log(targets, _TRANSFORM_TOLERANCE) + float(self.header[layout.OFFSET])
 

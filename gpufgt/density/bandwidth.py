@@ -53,12 +53,8 @@ def select_bandwidth(points: Array, weights: Array, domain: Domain, device: Devi
         if not steps[varies].all() or (np.bincount(groups) > 1).mean() > 2 * adjacent.mean():
             points, weights = points[firsts], np.bincount(groups, weights)
             levels = [_levels(column) for column in points.T]
-    votes = normalize(
-        weights * np.min([_pile_discount(counts)[ranks] for _, ranks, counts in levels], axis=0)
-    )
-    middle, spread = np.array(
-        [_middle_and_spread(values, np.bincount(ranks, votes)) for values, ranks, _ in levels]
-    ).T
+    votes = normalize(weights * np.min([_pile_discount(counts)[ranks] for _, ranks, counts in levels], axis=0))
+    middle, spread = np.array([_middle_and_spread(values, np.bincount(ranks, votes)) for values, ranks, _ in levels]).T
 
     count = 1 / float((weights**2).sum())
     widest = np.minimum(4 * spread, domain.width / 2)
@@ -71,9 +67,7 @@ def select_bandwidth(points: Array, weights: Array, domain: Domain, device: Devi
 
     # The floor and the density share their factors along constant axes, where the kernel stays at `start`.
     peaks = np.where(varies, math.pi * spread, math.sqrt(2 * math.pi) * start)
-    floor = (
-        -np.log1p(((points - middle) / spread) ** 2).sum(axis=1) - np.log(peaks).sum() - math.log(count + 1)
-    )
+    floor = -np.log1p(((points - middle) / spread) ** 2).sum(axis=1) - np.log(peaks).sum() - math.log(count + 1)
     points, weights, votes, floor = (device.asarray(array) for array in (points, weights, votes, floor))
     xp = device.xp
     log_rest, own = xp.log(other_weights(weights)), xp.arange(len(points))

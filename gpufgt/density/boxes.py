@@ -29,10 +29,7 @@ def box_mass(
         return np.float64(np.nan)
     sign = np.where(high < low, -1, 1).prod()
     deviations = np.sqrt(covariance.diagonal())
-    starts, ends = (
-        (np.minimum(low, high) - centres) / deviations,
-        (np.maximum(low, high) - centres) / deviations,
-    )
+    starts, ends = ((np.minimum(low, high) - centres) / deviations, (np.maximum(low, high) - centres) / deviations)
     masses = _interval_mass(starts, ends)
     if len(deviations) == 1:
         return sign * (weights * masses[:, 0]).sum()
@@ -80,6 +77,4 @@ def _rectangle_mass(starts: np.ndarray, ends: np.ndarray, correlation: float) ->
     slopes = np.where(starts[0] > -ends[0], -correlation, correlation)
     below, mass = ndtr(np.minimum(starts[0], -ends[0])), _interval_mass(starts[0], ends[0])
     arguments = (below, mass, slopes, starts[1], ends[1])
-    return (
-        mass * tanhsinh(conditional, 0, 1, args=arguments, rtol=_TOLERANCE, atol=1e-300, minlevel=3).integral
-    )
+    return mass * tanhsinh(conditional, 0, 1, args=arguments, rtol=_TOLERANCE, atol=1e-300, minlevel=3).integral

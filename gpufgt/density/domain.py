@@ -82,13 +82,7 @@ class Domain:
         return math.prod(np.where(np.isinf(widths), 2, 1 + 2 * np.ceil(reach / widths)).tolist())
 
     def log_density(
-        self,
-        mixture: Mixture,
-        targets: Array,
-        rtol: float,
-        *,
-        gradient: bool = False,
-        exclude: Array | None = None,
+        self, mixture: Mixture, targets: Array, rtol: float, *, gradient: bool = False, exclude: Array | None = None
     ) -> Array:
         """`mixture.log`, summed over images. Outside the bounds the log is -inf and its gradient zero."""
         if not self.axes:
@@ -133,9 +127,7 @@ class Domain:
         outside = namespace(points).zeros(len(points), bool)
         for axis in self.axes:
             if not self.periodic[axis]:
-                outside |= (points[:, axis] < float(self.low[axis])) | (
-                    points[:, axis] > float(self.high[axis])
-                )
+                outside |= (points[:, axis] < float(self.low[axis])) | (points[:, axis] > float(self.high[axis]))
         return outside
 
     def _images(
@@ -218,7 +210,5 @@ def _parse_period(period: Any, dimensions: int) -> np.ndarray:
     lengths = [period] * dimensions if np.ndim(period) == 0 else period
     parsed = np.array([np.inf if length is None else length for length in lengths], dtype=np.float64)
     if parsed.shape != (dimensions,) or not (parsed > 0).all():
-        raise ValueError(
-            f"period must hold a positive number or None for each of the {dimensions} axes: {period!r}"
-        )
+        raise ValueError(f"period must hold a positive number or None for each of the {dimensions} axes: {period!r}")
     return parsed

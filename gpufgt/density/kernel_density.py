@@ -115,9 +115,7 @@ class KernelDensity(neighbors.KernelDensity):
         self._choose_algorithm(self.algorithm, self.metric)
         self._kernel = self.kernel
         self._native = (
-            self.kernel in KERNELS
-            and self.metric in _EUCLIDEAN
-            and self.metric_params in (None, {}, {"p": 2})
+            self.kernel in KERNELS and self.metric in _EUCLIDEAN and self.metric_params in (None, {}, {"p": 2})
         )
         plain_bandwidth = np.isscalar(self.bandwidth) and self.bandwidth != "auto"
         if not plain_bandwidth or self.adaptive or self.bounds is not None or self.period is not None:
@@ -254,13 +252,9 @@ class KernelDensity(neighbors.KernelDensity):
     def _choose_bandwidth(self, X: Any) -> Any:
         count, dimensions = self._points.shape
         if not isinstance(self.bandwidth, str):
-            return (
-                self.bandwidth if np.isscalar(self.bandwidth) else check_bandwidth(self.bandwidth, dimensions)
-            )
+            return self.bandwidth if np.isscalar(self.bandwidth) else check_bandwidth(self.bandwidth, dimensions)
         if self.bandwidth != "auto":
-            return (count if self.bandwidth == "scott" else count * (dimensions + 2) / 4) ** (
-                -1 / (dimensions + 4)
-            )
+            return (count if self.bandwidth == "scott" else count * (dimensions + 2) / 4) ** (-1 / (dimensions + 4))
         device = self._device_for(X, _SEARCH_EVALUATIONS * count)
         with device.scope(X):
             deviations = select_bandwidth(self._points, self._weights, self._domain, device)

@@ -33,12 +33,7 @@ class Mixture:
         kernel: str = "gaussian",
         scales: Array | None = None,
     ) -> None:
-        self.points, self.bandwidth, self.device, self.kernel = (
-            device.asarray(points),
-            bandwidth,
-            device,
-            kernel,
-        )
+        self.points, self.bandwidth, self.device, self.kernel = (device.asarray(points), bandwidth, device, kernel)
         self.heights, self.scales = device.asarray(weights), None
         self.log_unit = -_log_volume(kernel, len(bandwidth)) - float(np.log(bandwidth).sum())
         """The log of the density that a height of one stands for."""
@@ -48,9 +43,7 @@ class Mixture:
             self.heights, log_factor = scale_weights(self.heights, self.scales, len(bandwidth))
             self.log_unit += log_factor
 
-    def log(
-        self, targets: Array, rtol: float, *, gradient: bool = False, exclude: Array | None = None
-    ) -> Array:
+    def log(self, targets: Array, rtol: float, *, gradient: bool = False, exclude: Array | None = None) -> Array:
         """log f within `rtol` at float64 targets (m, d): (m,), or (m, 1 + d) with the gradient of log f.
 
         `exclude` (m,) names one point to leave out at each target. Where f is zero, so is the gradient.
@@ -63,9 +56,7 @@ class Mixture:
         logs += self.log_unit
         return result
 
-    def rough_log(
-        self, targets: Array, eps: float, *, gradient: bool = False, exclude: Array | None = None
-    ) -> Array:
+    def rough_log(self, targets: Array, eps: float, *, gradient: bool = False, exclude: Array | None = None) -> Array:
         """`log` for a Gaussian f that is only within `eps` times its peak. Takes one option at most."""
         if self.scales is not None:
             sums = self._scaled_sum.evaluate(targets, eps, gradient=gradient)
@@ -85,9 +76,7 @@ class Mixture:
     def log_peak(self) -> float:
         """At least the log of the largest value of a Gaussian f."""
         if self.scales is None:
-            return self.log_unit + math.log(
-                peak_bound(self.points, self.heights, self.bandwidth, self.device)
-            )
+            return self.log_unit + math.log(peak_bound(self.points, self.heights, self.bandwidth, self.device))
         return self.log_unit + math.log(float(self._scaled_sum.error_scale(None).max()))
 
     @lazy
@@ -133,9 +122,7 @@ class Mixture:
     def _squares(self, rows: Array, targets: Array) -> Array:
         """The squared distance from each target to the point in its row, in that point's bandwidths."""
         points = self.device.xp.take(self.points, rows, axis=0)
-        squares = sum(
-            ((targets[:, k] - points[:, k]) / width) ** 2 for k, width in enumerate(self.bandwidth.tolist())
-        )
+        squares = sum(((targets[:, k] - points[:, k]) / width) ** 2 for k, width in enumerate(self.bandwidth.tolist()))
         return squares if self.scales is None else squares / self.scales[rows] ** 2
 
     def _ball_sums(self, tree: Tree, targets: Array) -> Array:
@@ -170,9 +157,7 @@ class Mixture:
             classes = ranks % (2 << bit)
             points = xp.concatenate([self.points[exclude], spacing * classes[:, None]], axis=1)
             probes = xp.concatenate([targets, spacing * (classes ^ (1 << bit))[:, None]], axis=1)
-            sums += self._ball_sums(
-                Tree(points, self.heights[exclude], bandwidth, self.device, scales), probes
-            )
+            sums += self._ball_sums(Tree(points, self.heights[exclude], bandwidth, self.device, scales), probes)
         return sums
 
 
@@ -217,9 +202,7 @@ def _logs_and_ratios(sums: Array, slopes: Array | None) -> Array:
     positive = (sums > 0)[:, None]
     divisors = xp.where(positive, sums[:, None], 1.0)
     logs = xp.where(positive, xp.log(divisors), -np.inf)
-    return (
-        logs if slopes is None else xp.concatenate([logs, xp.where(positive, slopes / divisors, 0.0)], axis=1)
-    )
+    return logs if slopes is None else xp.concatenate([logs, xp.where(positive, slopes / divisors, 0.0)], axis=1)
 
 
 def _log_volume(kernel: str, dimensions: int) -> float:

@@ -64,13 +64,7 @@ class gaussian_kde(stats.gaussian_kde):
     _weights: Array
 
     def __init__(
-        self,
-        dataset: Any,
-        bw_method: Any = None,
-        weights: Any = None,
-        *,
-        rtol: float = 1e-6,
-        device: str = "auto",
+        self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-6, device: str = "auto"
     ) -> None:
         choose_device(device, dataset)
         self.rtol, self.device = check_rtol(rtol), device
@@ -143,9 +137,7 @@ class gaussian_kde(stats.gaussian_kde):
             for bounds in (low_bounds, high_bounds)
         )
         centres = to_host(self.dataset).T.astype(np.float64)
-        return box_mass(
-            centres, to_host(self.weights), self.covariance.astype(np.float64), low, high, maxpts, rng
-        )
+        return box_mass(centres, to_host(self.weights), self.covariance.astype(np.float64), low, high, maxpts, rng)
 
     def resample(self, size: int | None = None, seed: Any = None) -> Any:
         """Draw (d, size) points, by default `neff` of them. A seed gives the same draws as in SciPy."""
@@ -162,22 +154,17 @@ class gaussian_kde(stats.gaussian_kde):
         axes = np.atleast_1d(dimensions)
         if not np.issubdtype(axes.dtype, np.integer):
             raise ValueError(
-                "Elements of `dimensions` must be integers - the indices of the marginal variables "
-                "being retained."
+                "Elements of `dimensions` must be integers - the indices of the marginal variables being retained."
             )
         kept = np.where(axes < 0, axes + self.d, axes)
         if len(np.unique(kept)) != len(kept):
             raise ValueError("All elements of `dimensions` must be unique.")
         if (invalid := (kept < 0) | (kept >= self.d)).any():
-            raise ValueError(
-                f"Dimensions {axes[invalid]} are invalid for a distribution in {self.d} dimensions."
-            )
+            raise ValueError(f"Dimensions {axes[invalid]} are invalid for a distribution in {self.d} dimensions.")
         device = device_of(self.dataset)
         with device.scope(self._template):
             dataset = self.dataset[device.asarray(kept)]
-            marginal = gaussian_kde(
-                dataset, self.covariance_factor(), self.weights, rtol=self.rtol, device=self.device
-            )
+            marginal = gaussian_kde(dataset, self.covariance_factor(), self.weights, rtol=self.rtol, device=self.device)
         marginal._template = self._template
         return marginal
 
@@ -229,9 +216,7 @@ class gaussian_kde(stats.gaussian_kde):
         return normalize(weights)
 
     def _device_for(self, user_array: Any, count: int) -> Device:
-        return choose_device(
-            self.device, user_array, self.dataset, cpu_seconds=cpu_seconds(self.n, count, self.d)
-        )
+        return choose_device(self.device, user_array, self.dataset, cpu_seconds=cpu_seconds(self.n, count, self.d))
 
     def _at(self, user_points: Any, log: bool) -> Any:
         with device_of(user_points).scope(user_points):

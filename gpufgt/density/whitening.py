@@ -50,9 +50,7 @@ def covariance(dataset: Array, weights: Array, effective_count: float) -> np.nda
     if not np.isfinite(squares).all():
         require_finite(dataset.T, "dataset")
         raise ValueError("the covariance of dataset overflows; rescale it")
-    unbiased = (
-        1 - 1 / effective_count if effective_count > 2 else float((weights * other_weights(weights)).sum())
-    )
+    unbiased = 1 - 1 / effective_count if effective_count > 2 else float((weights * other_weights(weights)).sum())
     return (squares - mean[:, None] * mean) / (unbiased or 1.0)
 
 

@@ -42,9 +42,7 @@ class Climb:
     def run(self, device: Device, values: Array, range_radius: float) -> tuple[Array, Array]:
         """Where each pixel of float32 `values` ends: its colour, and how far it moved across and down."""
         radius = max(float(self.spatial_radius), 0.5)  # no smaller disc holds fewer pixels
-        return device.loops("image").climb(
-            values, radius, range_radius, int(self.max_iter), _TOLERANCE, self.tests
-        )
+        return device.loops("image").climb(values, radius, range_radius, int(self.max_iter), _TOLERANCE, self.tests)
 
 
 def check_number(value: Any, name: str, most: float = math.inf, *, zero: bool = False) -> float:
@@ -67,12 +65,7 @@ def check_count(value: Any, name: str, most: float = math.inf) -> int:
 
 
 def mean_shift_filter(
-    photo: Any,
-    spatial_radius: float = 8,
-    range_radius: float | None = None,
-    *,
-    max_iter: int = 5,
-    device: str = "auto",
+    photo: Any, spatial_radius: float = 8, range_radius: float | None = None, *, max_iter: int = 5, device: str = "auto"
 ) -> Any:
     """Smooth a photo without blurring its edges.
 
@@ -97,9 +90,7 @@ def mean_shift_filter(
         range_radius = check_number(range_radius, "range_radius")
     chosen = climb.choose_device(device, photo, pixels)
     with chosen.scope(photo):
-        smooth = (
-            _smooth(chosen, chosen.asarray(pixels), climb, range_radius) if pixels.size else pixels.copy()
-        )
+        smooth = _smooth(chosen, chosen.asarray(pixels), climb, range_radius) if pixels.size else pixels.copy()
         return like(smooth[:, :, 0] if _is_flat(photo) else smooth, photo)
 
 

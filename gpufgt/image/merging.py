@@ -14,12 +14,7 @@ _LEVEL_GROWTH = 1.15
 
 
 def merge_regions(
-    moments: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    lengths: np.ndarray,
-    noise: float,
-    limit: float,
+    moments: np.ndarray, first: np.ndarray, second: np.ndarray, lengths: np.ndarray, noise: float, limit: float
 ) -> np.ndarray:
     """The new number of each region, once every border that is worth less than `limit` has gone.
 

@@ -17,9 +17,7 @@ def check_photo(photo: Any, name: str = "photo") -> Array:
         array = array[:, :, None]
     if array.ndim != 3 or array.shape[2] not in (1, 3):
         hint = "; drop the alpha channel" if array.ndim == 3 and array.shape[2] in (2, 4) else ""
-        raise ValueError(
-            f"{name} must have shape (height, width) or (height, width, 3), not {array.shape}{hint}"
-        )
+        raise ValueError(f"{name} must have shape (height, width) or (height, width, 3), not {array.shape}{hint}")
     if array.dtype.kind == "b":
         raise TypeError(f"{name} must hold integers or floats, not bool")
     if array.shape[0] * array.shape[1] > MAX_PIXELS:

@@ -28,6 +28,8 @@ _VIVID = 10 * _CHROMA_GAIN * _STEPS  # the standard deviation of (a, b) in a viv
 _JOIN_SHARE = 0.15
 _CHANCE_WORTH = 15  # of a border in pure noise, counted in pixels; it matters in thumbnails only
 _NOISE_SHARE = 0.375  # variation under this share of the range radius does not count as texture
+_SPECK_CONTRAST = 4  # times the median distance from the median colour, which noise seldom reaches
+_SMALL_REGION = 16  # times min_size; a larger region dilutes a speck
 
 
 def mean_shift_segment(
@@ -77,19 +79,14 @@ def mean_shift_segment(
         black, white = black_and_white(pixels.dtype, *extremes(pixels))
         colours = _perceived_colours(chosen, pixels, black, white)
         chroma = _chroma_spread(colours)
-        share, limit = (
-            float(np.interp(chroma, (0, _VIVID), ends)) for ends in (_RANGE_SHARES, _MERGE_LIMITS)
-        )
+        share, limit = (float(np.interp(chroma, (0, _VIVID), ends)) for ends in (_RANGE_SHARES, _MERGE_LIMITS))
         if range_radius is not None:
             share = range_radius / (white - black)
         radius = min(max(share * _WHITE, 0.5), 10 * _WHITE)  # colours differ by no less, and no more
         labels, count = _join_modes(chosen, colours, climb, radius, min_size)
         if coarseness and count > 1:
-            moments = to_host(chosen.loops("regions").sum_moments(colours, labels, count))
-            limit = max(limit, _CHANCE_WORTH / area**0.75)
-            borders = _borders(labels, count)
-            merged = merge_regions(moments, *borders, _NOISE_SHARE * radius, coarseness * limit)
-            labels = chosen.asarray(merged, np.int32)[labels]
+            limit = coarseness * max(limit, _CHANCE_WORTH / area**0.75)
+            labels = _merge(chosen, colours, labels, count, radius, limit, min_size)
         return like(labels, photo)
 
 
@@ -115,9 +112,7 @@ def _chroma_spread(colours: Array) -> float:
     return float(colours[::3, ::3, 1:].astype(np.float64).var(axis=(0, 1)).sum()) ** 0.5
 
 
-def _join_modes(
-    device: Device, colours: Array, climb: Climb, radius: float, min_size: int
-) -> tuple[Array, int]:
+def _join_modes(device: Device, colours: Array, climb: Climb, radius: float, min_size: int) -> tuple[Array, int]:
     """Regions of at least `min_size` pixels, numbered in reading order, and how many there are."""
     xp = device.xp
     modes, travel = climb.run(device, colours, radius)
@@ -127,6 +122,49 @@ def _join_modes(
     firsts = device.loops("regions").find_regions(modes, travel, spatial_reach, _JOIN_SHARE * radius, sizes)
     numbers = xp.cumsum(firsts.ravel() == xp.arange(firsts.size, dtype=np.int32), dtype=np.int32) - 1
     return numbers[firsts], int(numbers[-1]) + 1
+
+
+def _merge(
+    device: Device, colours: Array, labels: Array, count: int, radius: float, limit: float, min_size: int
+) -> Array:
+    """The labels once every border that is worth less than `limit` has gone."""
+    sum_moments = device.loops("regions").sum_moments
+    moments = to_host(sum_moments(colours, labels, count))
+    first, second, lengths = _borders(labels, count)
+    merged = merge_regions(moments, first, second, lengths, _NOISE_SHARE * radius, limit)
+    labels = device.asarray(merged, np.int32)[labels]
+    # A speck widens the Gaussian of the patch that absorbed it, which can keep that patch apart from its
+    # like. So the borders are judged once more, with the specks counted in a spare region.
+    areas = np.bincount(merged, moments[:, 0]).astype(np.int64)
+    specks = _find_specks(device, colours, labels, areas, radius, min_size)
+    if not len(specks):
+        return labels
+    without = labels.ravel().copy()
+    without[device.asarray(specks)] = len(areas)
+    moments = to_host(sum_moments(colours, without, len(areas) + 1))[:-1]
+    merged = merge_regions(moments, merged[first], merged[second], lengths, _NOISE_SHARE * radius, limit)
+    return device.asarray(merged, np.int32)[labels]
+
+
+def _find_specks(
+    device: Device, colours: Array, labels: Array, areas: np.ndarray, radius: float, min_size: int
+) -> np.ndarray:
+    """On the host: flat indices of pixels far from the median of a small region that has few such pixels."""
+    small = areas < _SMALL_REGION * min_size
+    if not small.any():
+        return np.empty(0, np.int64)
+    places = device.xp.flatnonzero(device.asarray(small)[labels])
+    owners = to_host(labels.ravel()[places])
+    values = to_host(colours.reshape(labels.size, -1)[places])
+    middles = (np.cumsum(areas * small) - (areas + 1) // 2)[owners]
+
+    def medians(numbers: np.ndarray) -> np.ndarray:
+        return numbers[np.lexsort((numbers, owners))][middles]
+
+    distances = np.linalg.norm([channel - medians(channel) for channel in values.T], axis=0)
+    far = distances > np.maximum(_SPECK_CONTRAST * medians(distances), radius)
+    few = np.bincount(owners[far], minlength=len(areas)) < min_size
+    return to_host(places)[far & few[owners]]
 
 
 def _borders(labels: Array, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ try:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 except ModuleNotFoundError as error:
-    raise ImportError('plots need Matplotlib: pip install "gpufgt[plot]"') from error
+    raise ImportError('plots need Matplotlib: run pip install ".[plot]" in a clone of gpufgt') from error
 
 _SIZE = (7.5, 6.5)
 
@@ -35,9 +35,7 @@ def figures(results: Results) -> dict[str, Figure]:
 
 def plot_times(curves: dict[str, list[Run]], title: str = "") -> Figure:
     """Time and error against N, for labelled results of `sweep`. The direct times are the first curve's."""
-    figure, (times, errors) = plt.subplots(
-        2, figsize=_SIZE, sharex=True, height_ratios=(3, 1), layout="constrained"
-    )
+    figure, (times, errors) = plt.subplots(2, figsize=_SIZE, sharex=True, height_ratios=(3, 1), layout="constrained")
     first_label, first = next(iter(curves.items()))
     _plot_direct(times, first, "numpy", "direct sum in NumPy", "0.6")
     _plot_direct(times, first, "direct", f'method="direct", {first_label}', "black")
@@ -72,9 +70,7 @@ def _plot_work(results: Results) -> Figure:
             shares = [100 * run.routes[route] for run in runs]
             panel.bar([f"{run.count:,}" for run in runs], shares, bottom=below, label=route)
             below += shares
-        panel.set(
-            title=f"Table {number}. Division of work, {setting.layout}", ylabel="percent", ylim=(0, 100)
-        )
+        panel.set(title=f"Table {number}. Division of work, {setting.layout}", ylabel="percent", ylim=(0, 100))
     panels[-1].set_xlabel("sources = targets")
     panels[-1].tick_params("x", rotation=45)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)

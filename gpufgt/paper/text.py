@@ -61,9 +61,7 @@ def _times(curves: dict[str, list[Run]], each_direct: bool = False) -> str:
         columns.append(["error", *(f"{run.error:.0e}" for run in runs)])
         last = runs[-1]
         evens = (break_even(runs, "numpy"), break_even(runs, "direct"))
-        gains = (
-            "~" * t.extrapolated + format_ratio(t.seconds / last.seconds) for t in (last.numpy, last.direct)
-        )
+        gains = ("~" * t.extrapolated + format_ratio(t.seconds / last.seconds) for t in (last.numpy, last.direct))
         verdicts.append([label, *(f"{even:,}" if even else "not reached" for even in evens), *gains])
     heads = ["", "break-even N: NumPy", "direct", f"speed-up at {first[-1].count:,}: NumPy", "direct"]
     return _aligned(zip(*columns, strict=True)) + "\n\n" + _aligned([heads, *verdicts])
@@ -81,10 +79,7 @@ def _blobs(frames: list[BlobFrame]) -> str:
         "all six in one call": [frame.together for frame in frames],
         "all six in NumPy": [frame.numpy for frame in frames],
     }
-    rows = [
-        [name, *(format_seconds(pick(times)) for pick in (median, min, max))]
-        for name, times in series.items()
-    ]
+    rows = [[name, *(format_seconds(pick(times)) for pick in (median, min, max))] for name, times in series.items()]
     for name in ("pixels", "colours"):
         counts = [getattr(frame, name) for frame in frames]
         rows.append([f"foreground {name}", *(f"{pick(counts):,.0f}" for pick in (median, min, max))])

@@ -84,9 +84,7 @@ class Passes:
         else:  # Loss scalers overflow on purpose, and look for it in the gradients.
             found = Tensors(*(None if each is None else torch.full(each.shape, math.nan) for each in tensors))
         triples = zip(found, tensors, self.tracked, strict=True)
-        return Tensors(
-            *(grad.reshape(own.shape).to(own) if wanted else None for grad, own, wanted in triples)
-        )
+        return Tensors(*(grad.reshape(own.shape).to(own) if wanted else None for grad, own, wanted in triples))
 
     def _gradients(self, tensors: Tensors, incoming: torch.Tensor, slopes: torch.Tensor) -> Tensors:
         tracked, by_formula = self.tracked, self.centre is not None
@@ -129,16 +127,12 @@ class Passes:
             sources = check_points(tensors.sources, "sources", finite=False)
             count, dims = sources.shape
             targets = check_points(tensors.targets, "targets", dims, finite=False)
-            weights = (
-                sources if tensors.weights is None else check_weights(tensors.weights, count, finite=False)
-            )
+            weights = sources if tensors.weights is None else check_weights(tensors.weights, count, finite=False)
             dtype = np.result_type(sources.dtype, targets.dtype, weights.dtype)
             eps, bandwidth = check_eps(self.eps, dtype), check_bandwidth(tensors.bandwidth, dims)
             narrowest, boxes = bandwidth, []
             for side, points in (("source", sources), ("target", targets)):
-                scales = check_scales(
-                    getattr(tensors, f"{side}_scales"), len(points), bandwidth, f"{side}_scales"
-                )
+                scales = check_scales(getattr(tensors, f"{side}_scales"), len(points), bandwidth, f"{side}_scales")
                 if len(points):
                     narrowest = narrowest * (1.0 if scales is None else float(scales.min()))
                     boxes.append(_box(points, f"{side}s"))
@@ -196,9 +190,7 @@ def _pulls(
     """The slopes in `sums` weighted and summed over columns, and given a centre their moment about it."""
     sums = sums if sums.ndim == 3 else sums[:, None]
     count, columns, dims = len(sums), sums.shape[1], sums.shape[2] - 1
-    weights = (
-        sums.new_ones(1, columns) if weights is None else weights.reshape(count, columns).to(sums.device)
-    )
+    weights = sums.new_ones(1, columns) if weights is None else weights.reshape(count, columns).to(sums.device)
     points = points.reshape(count, dims)
     if _is_large_on_cpu(sums):
         arrays = (CPU.asarray(as_floats(as_array(each, "tensor"))) for each in (sums, weights, points))

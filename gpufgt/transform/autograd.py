@@ -57,18 +57,14 @@ class _Forward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, incoming: torch.Tensor | None, _: None) -> tuple[Any, ...]:
-        return None, *(
-            Tensors() if incoming is None else _Backward.apply(ctx.passes, incoming, *ctx.saved_tensors)
-        )
+        return None, *(Tensors() if incoming is None else _Backward.apply(ctx.passes, incoming, *ctx.saved_tensors))
 
 
 class _Backward(torch.autograd.Function):
     """A node of its own, because `once_differentiable` detaches silently when `incoming` is a constant."""
 
     @staticmethod
-    def forward(
-        passes: Passes, incoming: torch.Tensor, slopes: torch.Tensor, *tensors: Any
-    ) -> tuple[Any, ...]:
+    def forward(passes: Passes, incoming: torch.Tensor, slopes: torch.Tensor, *tensors: Any) -> tuple[Any, ...]:
         return tuple(passes.backward(Tensors(*tensors), incoming, slopes))
 
     @staticmethod

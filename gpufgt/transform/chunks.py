@@ -85,9 +85,7 @@ class Job:
     @property
     def most_targets(self) -> int:
         """How many targets a third of the memory serves, with their sorted copies and running sums."""
-        return max(
-            1, min(self.memory // 3 // (48 + 16 * self.dims + 24 * math.prod(self.row_shape)), _MOST_ROWS)
-        )
+        return max(1, min(self.memory // 3 // (48 + 16 * self.dims + 24 * math.prod(self.row_shape)), _MOST_ROWS))
 
     def in_reach(self, box: np.ndarray, other: np.ndarray) -> bool:
         """Whether points in two boxes, each (2, d) lows and highs, can matter to each other."""
@@ -95,9 +93,7 @@ class Job:
             gaps = np.maximum(box[0] - other[1], other[0] - box[1])
         if self.scaled or self.method == "direct":
             return True
-        return bool(
-            (gaps <= cut_off(self.dims, _SKIPPED_SHARE * self.eps, self.gradient) * self.bandwidth).all()
-        )
+        return bool((gaps <= cut_off(self.dims, _SKIPPED_SHARE * self.eps, self.gradient) * self.bandwidth).all())
 
 
 def rows_at_once(row_bytes: int, most: int = _MOST_ROWS) -> int:
@@ -106,9 +102,7 @@ def rows_at_once(row_bytes: int, most: int = _MOST_ROWS) -> int:
 
 def sliceable(value: Any, name: str) -> Any:
     """`value` in a form that can be read by rows. NumPy and Dask arrays are not touched."""
-    return (
-        value if value is None or isinstance(value, np.ndarray) or is_dask(value) else as_array(value, name)
-    )
+    return value if value is None or isinstance(value, np.ndarray) or is_dask(value) else as_array(value, name)
 
 
 def stand_in(array: Any, name: str) -> np.ndarray:
@@ -124,9 +118,7 @@ def check_length(scales: Any, count: int, name: str) -> None:
         raise ValueError(f"{name} must have shape ({count},), one for each point, not {scales.shape}")
 
 
-def check_job(
-    inputs: Inputs, bandwidth: Any, eps: Any, method: str, device: str | Device, memory: Any
-) -> Job:
+def check_job(inputs: Inputs, bandwidth: Any, eps: Any, method: str, device: str | Device, memory: Any) -> Job:
     """Apply the input rules that need no values. The values are checked as their chunks are read."""
     sources = check_points(stand_in(inputs.sources, "sources"), "sources", finite=False)
     count, dims = sources.shape
@@ -232,14 +224,10 @@ def checked_extremes(array: np.ndarray, name: str) -> np.ndarray:
         end = stop - (stop - start) % _FOLD
         folded, rest = array[start:end].reshape(-1, _FOLD * columns), array[end:stop]
         if len(folded):
-            rest = np.vstack(
-                [rest, *(reduce(folded, axis=0).reshape(-1, columns) for reduce in (np.min, np.max))]
-            )
+            rest = np.vstack([rest, *(reduce(folded, axis=0).reshape(-1, columns) for reduce in (np.min, np.max))])
         return rest
 
-    by_column = np.concatenate(run_chunks(scan, count, _FOLD * max(1, 1024 // columns))).T.astype(
-        np.float64, "C"
-    )
+    by_column = np.concatenate(run_chunks(scan, count, _FOLD * max(1, 1024 // columns))).T.astype(np.float64, "C")
     extremes = np.array([by_column.min(axis=1), by_column.max(axis=1)])
     if not np.isfinite(extremes).all():
         require_finite(array, name)

@@ -48,9 +48,7 @@ class _Graph(dict[_Key, tuple[Any, ...]]):
     def name(self, step: str) -> str:
         return f"{step}-{self._token}"
 
-    def add(
-        self, step: str, function: Callable[..., Any], *arguments: Any, number: int | None = None
-    ) -> _Key:
+    def add(self, step: str, function: Callable[..., Any], *arguments: Any, number: int | None = None) -> _Key:
         key = (self.name(step), len(self) if number is None else number)
         self[key] = (function, *arguments)
         return key
@@ -60,9 +58,7 @@ class _Graph(dict[_Key, tuple[Any, ...]]):
         name, tasks = self.name(step), dict[Any, Any](self)
         for number in range(len(rows)):
             tasks[(name, number, *[0] * (meta.ndim - 1))] = tasks.pop((name, number))
-        layers = HighLevelGraph.from_collections(
-            name, tasks, [array for array in inputs if array is not None]
-        )
+        layers = HighLevelGraph.from_collections(name, tasks, [array for array in inputs if array is not None])
         return da.Array(layers, name, (rows, *((length,) for length in meta.shape[1:])), meta=meta)
 
 
@@ -157,9 +153,7 @@ def _merge_all(graph: _Graph, job: Job, nodes: list[_Node], target_chunks: int) 
                 strays.append(graph.add("stray", partial(_if_oversized, limit, True), key))
             merged.append(
                 graph.add(
-                    "keep",
-                    partial(_if_oversized, limit, False) if may_leave else partial(_require_fit, job),
-                    key,
+                    "keep", partial(_if_oversized, limit, False) if may_leave else partial(_require_fit, job), key
                 )
             )
         keys = merged + keys[2 * len(merged) :]

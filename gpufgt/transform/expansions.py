@@ -53,9 +53,7 @@ class Patches(NamedTuple):
         if not callable(self.patches):
             return self.patches, neighbours
         needed = np.unique(neighbours[neighbours >= 0])
-        return self.patches(needed), np.where(neighbours < 0, -1, np.searchsorted(needed, neighbours)).astype(
-            np.int32
-        )
+        return self.patches(needed), np.where(neighbours < 0, -1, np.searchsorted(needed, neighbours)).astype(np.int32)
 
 
 def _of_some(make: Callable[[Tiles], Array], tiles: Tiles, which: np.ndarray) -> Array:
@@ -107,9 +105,7 @@ class ExpansionSum:
         if self._method == "hermite":
             layout = layout._replace(window=None)
         # A side goes singly only while its tiles are sparse; the cost of its patches is taken as that of boxes'.
-        cost = min(
-            expand + layout.cost, spread + layout.fixed + layout.cost, expand + read + self._layout.fixed
-        )
+        cost = min(expand + layout.cost, spread + layout.fixed + layout.cost, expand + read + self._layout.fixed)
         return cost, layout
 
     def write(self, targets: Array, sample: Sample, layout: Layout, output: Output) -> None:
@@ -134,9 +130,7 @@ class ExpansionSum:
         else:
             output.values[rows] = 0
         # Sparse tiles may be legion, so look from the dense ones outwards.
-        beside = [
-            find_neighbours(sparse.coords, group.coords, self._lattice.dims) for group in expanded.dense
-        ]
+        beside = [find_neighbours(sparse.coords, group.coords, self._lattice.dims) for group in expanded.dense]
         if beside and (reached := np.unique(np.concatenate(beside, axis=None)))[-1] >= 0:
             for tiles, around in self._batches(expanded.dense, sparse.select(reached[reached >= 0])):
                 self._loops("single").read(around, targets, grid, tiles, output)
@@ -198,9 +192,7 @@ class ExpansionSum:
             groups.append(Patches(alike.coords, expand(alike) if fits else partial(_of_some, expand, alike)))
         return groups, sparse if len(sparse.coords) else None
 
-    def _by_tile(
-        self, points: Array, rows: Array | None, sample: Sample, dense_from: float, name: str
-    ) -> list[Tiles]:
+    def _by_tile(self, points: Array, rows: Array | None, sample: Sample, dense_from: float, name: str) -> list[Tiles]:
         """The dense tiles of `points[rows]`, and the sparse ones."""
         frame = planner.frame_for(self._grid, sample, len(points if rows is None else rows))
         tiles = self._loops("partition").by_tile(points, rows, self._grid, frame)
@@ -211,9 +203,7 @@ class ExpansionSum:
         dense = (tiles.counts >= dense_from) & ~remote
         return [tiles.select(dense), tiles.select(~dense)]
 
-    def _classes(
-        self, points: Array, sample: Sample, layout: Layout, dense_from: float, name: str
-    ) -> list[Tiles]:
+    def _classes(self, points: Array, sample: Sample, layout: Layout, dense_from: float, name: str) -> list[Tiles]:
         """`_by_tile` over all points, with the window's tiles counted as dense."""
         dense, sparse = self._by_tile(points, None, sample, dense_from, name)
         if not layout.window:
@@ -238,10 +228,7 @@ class ExpansionSum:
         for level in np.unique(levels):
             tiles = dense.select(levels == level)
             sample = Sample(take_tile_sample(points, tiles), int(tiles.counts.sum()))
-            yield (
-                levels == level,
-                planner.layout_for(costs, self._grid, columns, sample, all_dense=True).series,
-            )
+            yield (levels == level, planner.layout_for(costs, self._grid, columns, sample, all_dense=True).series)
 
     def _neighbours(self, groups: list[Patches], coords: np.ndarray) -> list[np.ndarray]:
         return [find_neighbours(group.coords, coords, self._lattice.dims) for group in groups]
@@ -260,6 +247,4 @@ class ExpansionSum:
                 yield tiles, self._around(groups, tables)
                 continue
             ranked = np.argsort(tiles.coords[:, tiles.coords.std(axis=0).argmax()], kind="stable")
-            waiting += [
-                (tiles.select(half), [table[half] for table in tables]) for half in np.array_split(ranked, 2)
-            ]
+            waiting += [(tiles.select(half), [table[half] for table in tables]) for half in np.array_split(ranked, 2)]

@@ -78,17 +78,9 @@ def gauss_transform(
     handler = handler_for(sources, targets, weights, bandwidth, source_scales, target_scales)
     if handler or max_memory is not None or out is not None:
         inputs = Inputs(sources, targets, weights, source_scales, target_scales)
-        return _module(handler or "streaming").transform(
-            inputs, bandwidth, eps, method, device, max_memory, out
-        )
+        return _module(handler or "streaming").transform(inputs, bandwidth, eps, method, device, max_memory, out)
     field = SingleUse(
-        sources,
-        weights,
-        bandwidth=bandwidth,
-        eps=eps,
-        source_scales=source_scales,
-        method=method,
-        device=device,
+        sources, weights, bandwidth=bandwidth, eps=eps, source_scales=source_scales, method=method, device=device
     )
     return field._evaluate(targets, target_scales, gradient=False)
 
@@ -117,13 +109,8 @@ class GaussTransform:
             count, dims = self._points.shape
             given = None if weights is None else check_weights(weights, count, finite=False)
             self._has_columns = given is not None and given.ndim == 2
-            self._weights = (
-                np.ones((1, 1), self._points.dtype)
-                if given is None
-                else given[:, None]
-                if given.ndim == 1
-                else given
-            )
+            given = np.ones(1, self._points.dtype) if given is None else given
+            self._weights = given if self._has_columns else given[:, None]
             if self._reused:
                 require_finite(self._points, "sources")
                 require_finite(self._weights, "weights")
@@ -168,14 +155,10 @@ class GaussTransform:
             points = self._check_targets(targets)
             require_finite(points, "targets")
             scales = self._check_target_scales(target_scales, points, device)
-            columns = [
-                sums.evaluate(points, rtol, target_scales=scales) for sums in self._log_sums_on(device)
-            ]
+            columns = [sums.evaluate(points, rtol, target_scales=scales) for sums in self._log_sums_on(device)]
             if not self._has_columns:
                 return like(columns[0], targets)
-            return like(
-                device.xp.stack(columns, axis=1) if columns else device.xp.empty((len(points), 0)), targets
-            )
+            return like(device.xp.stack(columns, axis=1) if columns else device.xp.empty((len(points), 0)), targets)
 
     def explain(self, targets: Any, *, target_scales: Any = None) -> Explanation:
         """How the values at `targets` are computed: routes, box side, order and error bound."""
@@ -209,9 +192,7 @@ class GaussTransform:
             result = result if self._has_columns else result[:, 0]
             return like(result[..., 1:].copy() if gradient and not with_values else result, targets)
 
-    def _at_once(
-        self, points: Array, target_scales: Any, dtype: np.dtype, gradient: bool, device: Device
-    ) -> Array:
+    def _at_once(self, points: Array, target_scales: Any, dtype: np.dtype, gradient: bool, device: Device) -> Array:
         if self._scales is None and target_scales is None:
             return self._sum_on(device).evaluate(points, dtype, gradient)
         require_finite(points, "targets")
@@ -222,9 +203,7 @@ class GaussTransform:
         """`_at_once` for host arrays that do not fit on the card together."""
         self._sums.pop(device, None)
         self._scaled_sums.pop(device, None)
-        weights = device_of(self._weights).xp.broadcast_to(
-            self._weights, (len(self._points), self._weights.shape[1])
-        )
+        weights = device_of(self._weights).xp.broadcast_to(self._weights, (len(self._points), self._weights.shape[1]))
         inputs = Inputs(self._points, points, weights, self._scales, target_scales)
         settings = (self._bandwidth, self._eps, self._method, device, _OVERFLOW_MEMORY)
         return _module("streaming").transform(inputs, *settings, None, gradient)
@@ -240,13 +219,7 @@ class GaussTransform:
         count = len(targets) if getattr(targets, "ndim", 0) or isinstance(targets, list | tuple) else 0
         seconds = cpu_seconds(len(self._points), count, len(self._bandwidth), self._method)
         return choose_device(
-            self._device,
-            self._points,
-            self._weights,
-            self._scales,
-            targets,
-            target_scales,
-            cpu_seconds=seconds,
+            self._device, self._points, self._weights, self._scales, targets, target_scales, cpu_seconds=seconds
         )
 
     def _sum_on(self, device: Device) -> PlainSum:
@@ -267,20 +240,14 @@ class GaussTransform:
         if device not in self._log_sums:
             if (negative := (self._weights < 0).any(axis=1)).any():
                 row = int(negative.argmax())
-                raise ValueError(
-                    f"weights must not be negative for log, but row {row} is {self._weights[row]}"
-                )
+                raise ValueError(f"weights must not be negative for log, but row {row} is {self._weights[row]}")
             points, weights = device.asarray(self._points, np.float64), self._every_weight(device)
             settings = (self._bandwidth, device, self._scales)
-            self._log_sums[device] = [
-                LogSum(points, weights[:, k], *settings) for k in range(weights.shape[1])
-            ]
+            self._log_sums[device] = [LogSum(points, weights[:, k], *settings) for k in range(weights.shape[1])]
         return self._log_sums[device]
 
     def _every_weight(self, device: Device) -> Array:
-        return device.xp.broadcast_to(
-            device.asarray(self._weights), (len(self._points), self._weights.shape[1])
-        )
+        return device.xp.broadcast_to(device.asarray(self._weights), (len(self._points), self._weights.shape[1]))
 
 
 class SingleUse(GaussTransform):
@@ -304,7 +271,5 @@ def _by_chunks(function: Callable[[Any, Any], Any], targets: Any, target_scales:
 
 def _within_limit(points: Array, name: str) -> Array:
     if len(points) > MAX_POINTS:
-        raise ValueError(
-            f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. gauss_transform has none."
-        )
+        raise ValueError(f"{name} has {len(points)} rows; the limit is {MAX_POINTS}. gauss_transform has none.")
     return points

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpufgt._arrays import Array, to_host
 from gpufgt._devices import Device
-from gpufgt._tree_layout import Grid
+from gpufgt._layouts.tree import Grid
 
 FINEST_RELATIVE = 1e-10
 _MOST_NODES = 1 << 24
@@ -27,9 +27,7 @@ _SHORTEST_REACH = 5.5  # in bandwidths; nearer in, a target of a dense cloud cos
 class GriddedSum:
     """The transform of float64 `sources` (n, 3), within `relative` times itself plus `eps` times P."""
 
-    def __init__(
-        self, sources: Array, weights: Array, bandwidth: np.ndarray, relative: float, device: Device
-    ) -> None:
+    def __init__(self, sources: Array, weights: Array, bandwidth: np.ndarray, relative: float, device: Device) -> None:
         self._sources, self._weights, self._device = sources, weights, device
         self._nodes: Array = None
         aliasing = min(relative, 0.1) / 3.2

@@ -59,17 +59,9 @@ class LogSum:
     """
 
     def __init__(
-        self,
-        sources: Array,
-        weights: Array,
-        bandwidth: np.ndarray,
-        device: Device,
-        source_scales: Array | None = None,
+        self, sources: Array, weights: Array, bandwidth: np.ndarray, device: Device, source_scales: Array | None = None
     ) -> None:
-        self._sources, self._weights = (
-            device.asarray(sources, np.float64),
-            device.asarray(weights, np.float64),
-        )
+        self._sources, self._weights = (device.asarray(sources, np.float64), device.asarray(weights, np.float64))
         self._scales = None if source_scales is None else device.asarray(source_scales, np.float64)
         self._bandwidth, self._device = bandwidth, device
         self._last_plain: dict[float, PlainSum] = {}
@@ -109,9 +101,7 @@ class LogSum:
             return self._walk(targets, rtol, gradient, exclude, target_scales)
         logs, rest = self._certify(fast, targets, rtol, exclude, target_scales)
         if len(rest):
-            exclude, target_scales = (
-                None if rows is None else rows[rest] for rows in (exclude, target_scales)
-            )
+            exclude, target_scales = (None if rows is None else rows[rest] for rows in (exclude, target_scales))
             logs[rest] = self._walk(targets.take(rest, axis=0), rtol, gradient, exclude, target_scales)
         return logs
 
@@ -188,9 +178,7 @@ class LogSum:
         if len(targets) < 16 * _TRIAL_TARGETS:
             return False
         rows = slice(None, None, len(targets) // _TRIAL_TARGETS)
-        logs = self._tree.log_sums(
-            targets[rows], _LOOSEST_RTOL, exclude=None if exclude is None else exclude[rows]
-        )
+        logs = self._tree.log_sums(targets[rows], _LOOSEST_RTOL, exclude=None if exclude is None else exclude[rows])
         lowest = math.log(eps * self._peak / rtol) + math.log(self._heaviest)
         return float((logs > lowest).mean()) * self._tree.visited_share(targets, rtol) > _DIRECT_PAIR_COST
 
@@ -239,8 +227,7 @@ class LogSum:
             terms = [self._heights[rows] * xp.exp(-0.5 * sharpness * sum(offset**2 for offset in offsets))]
         if gradient:
             terms += [
-                terms[0] * sharpness * offsets[axis] / width
-                for axis, width in enumerate(self._bandwidth.tolist())
+                terms[0] * sharpness * offsets[axis] / width for axis, width in enumerate(self._bandwidth.tolist())
             ]
         return xp.stack(terms, axis=1)
 
@@ -254,10 +241,7 @@ class LogSum:
             and rtol >= tilted.FINEST_RTOL
             and count >= _FEWEST_SOURCES_FOR_CELLS
             and len(targets) >= _FEWEST_TARGETS_FOR_CELLS
-            and walk_cost(self._device, dimensions, len(targets), count * len(targets))
-            > _CELLS_FIXED_NANOSECONDS
+            and walk_cost(self._device, dimensions, len(targets), count * len(targets)) > _CELLS_FIXED_NANOSECONDS
         ):
             return tilted.tilted_log_sums(self._tree, targets, rtol, gradient)
-        return self._tree.log_sums(
-            targets, rtol, gradient=gradient, exclude=exclude, target_scales=target_scales
-        )
+        return self._tree.log_sums(targets, rtol, gradient=gradient, exclude=exclude, target_scales=target_scales)

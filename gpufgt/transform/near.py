@@ -14,9 +14,7 @@ _MOST_REMOTE_PAIRS = 1e10
 class NearSum:
     """Sums over `rows` of the sources, or over all. The cut-off costs at most `share * eps * P`."""
 
-    def __init__(
-        self, sources: Sources, rows: Array | None, eps: float, share: float, gradient: bool
-    ) -> None:
+    def __init__(self, sources: Sources, rows: Array | None, eps: float, share: float, gradient: bool) -> None:
         self._sources, self._rows, self._eps = sources, rows, eps
         self.cut_off = cut_off(sources.dims, share * eps, gradient)
         self.reach = self.cut_off * sources.bandwidth

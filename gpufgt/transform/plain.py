@@ -78,9 +78,7 @@ class PlainSum:
                 require_finite(array, name)
             if not (len(self._points) and math.prod(shape)):
                 return self._device.xp.zeros(shape, dtype)
-            return _tiny_sum(self._points, self._weights, targets, self._bandwidth, gradient).astype(
-                dtype, copy=False
-            )
+            return _tiny_sum(self._points, self._weights, targets, self._bandwidth, gradient).astype(dtype, copy=False)
         plan = self._plan(targets, gradient)
         output = self._sources.output(len(targets), np.dtype(dtype), gradient)
         plan.write(output)
@@ -133,10 +131,7 @@ class PlainSum:
             cost, layout = expansions.plan(sample, self._discount)
             if cost < lowest:
                 call = (targets, sample, layout)
-                lowest, best = (
-                    cost,
-                    _Plan(partial(expansions.write, *call), partial(expansions.explain, *call)),
-                )
+                lowest, best = (cost, _Plan(partial(expansions.write, *call), partial(expansions.explain, *call)))
         if method == "near" or (method == "auto" and lowest > costs.near_call + count * costs.near_point):
             if gradient not in self._near:
                 self._near[gradient] = NearSum(sources, None, eps, 1 - ROUNDING_SHARE, gradient)

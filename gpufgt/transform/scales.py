@@ -60,9 +60,7 @@ def check_scales(value: Any, count: int, bandwidth: np.ndarray, name: str) -> Ar
     good = (scales >= low) & (scales <= high)
     if not good.all():
         row = int(np.argmin(to_host(good)))
-        raise ValueError(
-            f"{name} must be positive, from {low:g} to {high:g}, but row {row} is {float(scales[row])}"
-        )
+        raise ValueError(f"{name} must be positive, from {low:g} to {high:g}, but row {row} is {float(scales[row])}")
     return scales
 
 
@@ -83,10 +81,7 @@ class ScaledSum:
         device: Device,
         source_scales: Array | None = None,
     ) -> None:
-        self._sources, self._weights = (
-            device.asarray(sources, np.float64),
-            device.asarray(weights, np.float64),
-        )
+        self._sources, self._weights = (device.asarray(sources, np.float64), device.asarray(weights, np.float64))
         self._scales = None if source_scales is None else device.asarray(source_scales)
         self._bandwidth, self._method, self._device = bandwidth, method, device
         self._trees: dict[int, Tree] = {}
@@ -109,9 +104,7 @@ class ScaledSum:
         eps = eps if dtype == np.float64 else _FLOAT32_SHARE * eps
         for part in self._parts(targets, target_scales, eps):
             rule = self._choose_rule(part, gradient)
-            sums[part.rows] += (
-                self._walk(part, gradient) if rule is None else self._blend(part, rule, gradient)
-            )
+            sums[part.rows] += self._walk(part, gradient) if rule is None else self._blend(part, rule, gradient)
         values = sums[:, :, 0] if gradient else sums
         values[...] = xp.maximum(values, xp.where((self._weights < 0).any(axis=0), -np.inf, 0.0))
         return sums.astype(dtype, copy=False)
@@ -156,26 +149,20 @@ class ScaledSum:
 
     def _is_tiny(self, targets: Array) -> bool:
         pairs = len(targets) * len(self._sources)
-        return not pairs * self._weights.shape[1] or (
-            pairs <= TINY_PAIRS and self._method in ("auto", "direct")
-        )
+        return not pairs * self._weights.shape[1] or (pairs <= TINY_PAIRS and self._method in ("auto", "direct"))
 
     def _parts(self, targets: Array, target_scales: Array | None, eps: float) -> Iterator[_Part]:
         if self._scales is None:
             if not self._trees:
                 self._trees[0] = Tree(self._sources, self._weights, self._bandwidth, self._device)
             for band in split_into_bands(target_scales):
-                yield _Part(
-                    band, self._trees[0], band.rows, targets.take(band.rows, axis=0), band.scales, eps
-                )
+                yield _Part(band, self._trees[0], band.rows, targets.take(band.rows, axis=0), band.scales, eps)
             return
         for number, band in enumerate(self.source_bands):
             if number not in self._trees:
                 self._trees[number] = Tree(*self._members(band), self._bandwidth, self._device, band.scales)
             # No band's P is above the whole transform's, so they share eps equally.
-            yield _Part(
-                band, self._trees[number], slice(None), targets, target_scales, eps / len(self.source_bands)
-            )
+            yield _Part(band, self._trees[number], slice(None), targets, target_scales, eps / len(self.source_bands))
 
     def _choose_rule(self, part: _Part, gradient: bool) -> ScaleRule | None:
         """How to blend plain transforms, or None to walk the tree: by cost unless `method` says which."""

@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
-from gpufgt._arrays import Array
+from gpufgt._arrays import Array, to_host
 from gpufgt._checks import require_finite
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt._plan.costs import Costs
 from gpufgt._plan.layout import Output, Weights
 from gpufgt._plan.sample import Sample, take_sample
+
+_FAINT_WEIGHT = 1e-22
+"""A GPU reads subnormal float32 as zero. Beside weights this small they could add up, so the host widens them."""
 
 
 def checked_sample(points: Array, name: str, rows: Array | None = None) -> Sample:
@@ -45,12 +48,7 @@ class Sources:
     """
 
     def __init__(
-        self,
-        points: Array,
-        weights: Array,
-        bandwidth: np.ndarray,
-        device: Device,
-        extremes: np.ndarray | None = None,
+        self, points: Array, weights: Array, bandwidth: np.ndarray, device: Device, extremes: np.ndarray | None = None
     ) -> None:
         self.points, self.bandwidth, self.device = points, bandwidth, device
         self.dims = len(bandwidth)
@@ -58,7 +56,10 @@ class Sources:
         lows, highs = (device.loops("weights").extremes(weights) if extremes is None else extremes).tolist()
         if not all(map(math.isfinite, lows + highs)):
             require_finite(weights, "weights")
-        exponents = (math.frexp(max(-low, high))[1] for low, high in zip(lows, highs, strict=True))
+        sizes = [max(-low, high) for low, high in zip(lows, highs, strict=True)]
+        if device.name == "cuda" and weights.dtype == np.float32 and 0 < min(sizes) < _FAINT_WEIGHT:
+            weights = device.asarray(to_host(weights), np.float64)
+        exponents = (math.frexp(size)[1] for size in sizes)
         scales = [2.0 ** -min(max(exponent, -1000), 1000) for exponent in exponents]
         self.weights = Weights(weights, np.array(scales), tuple(low < 0 for low in lows))
 
@@ -70,8 +71,6 @@ class Sources:
         """Uninitialised results for `count` targets."""
         widths = [1.0, *self.bandwidth.tolist()] if gradient else [1.0]
         factors = [1 / scale / width for scale in self.weights.scales.tolist() for width in widths]
-        floors = [
-            -math.inf if signed or j else 0.0 for signed in self.weights.signed for j in range(len(widths))
-        ]
+        floors = [-math.inf if signed or j else 0.0 for signed in self.weights.signed for j in range(len(widths))]
         values = self.device.xp.empty((count, len(factors)), dtype)
         return Output(values, len(widths), np.array(factors), np.array(floors))

@@ -170,27 +170,18 @@ class SummarySum:
         if job.lattice:
             return _LatticeSum(job, job.lattice, summary, device)
         if job.scaled:
-            return ScaledSum(
-                summary.points, summary.weights, job.bandwidth, job.method, device, summary.scales
-            )
-        return PlainSum(
-            summary.points, _weights_on(device, summary), job.bandwidth, self._eps, job.method, device
-        )
+            return ScaledSum(summary.points, summary.weights, job.bandwidth, job.method, device, summary.scales)
+        return PlainSum(summary.points, _weights_on(device, summary), job.bandwidth, self._eps, job.method, device)
 
 
 class _LatticeSum:
     """`PlainSum` for a summary, held to the grid and the cut-off that all of a job's summaries share."""
 
     def __init__(self, job: Job, lattice: Lattice, summary: Summary, device: Device) -> None:
-        if not len(
-            summary.points
-        ):  # The planner needs a source to look at, and a weightless one adds nothing.
+        if not len(summary.points):  # The planner needs a source to look at, and a weightless one adds nothing.
             summary = summary._replace(points=summary.box[:1], weights=np.zeros_like(summary.extremes[:1]))
         points, weights = device.asarray(summary.points), _weights_on(device, summary)
-        self._sources, self._eps = (
-            Sources(points, weights, job.bandwidth, device, summary.extremes),
-            lattice.eps,
-        )
+        self._sources, self._eps = (Sources(points, weights, job.bandwidth, device, summary.extremes), lattice.eps)
         known, self._near = [], None
         if len(summary.coords):
             patches = summary.patches * self._sources.weights.scales[:, None, None, None]

@@ -17,7 +17,7 @@ from types import ModuleType
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._tree_layout import LEAF, UNIT, Cells, Interpolation
+from gpufgt._layouts.tree import LEAF, UNIT, Cells, Interpolation
 from gpufgt.transform.tree import Tree
 
 FINEST_RTOL = 1e-11

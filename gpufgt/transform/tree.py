@@ -12,9 +12,9 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt._layouts.tree import FANOUT, LEAF, MAX_POINTS, UNIT, Layout, LogMasses
 from gpufgt._lazy import lazy
 from gpufgt._plan.planner import direct_cost
-from gpufgt._tree_layout import FANOUT, LEAF, MAX_POINTS, UNIT, Layout, LogMasses
 
 BallKernel = Literal["flat", "epanechnikov"]
 
@@ -38,12 +38,7 @@ class Tree:
     """
 
     def __init__(
-        self,
-        points: Array,
-        weights: Array,
-        bandwidth: np.ndarray,
-        device: Device,
-        scales: Array | None = None,
+        self, points: Array, weights: Array, bandwidth: np.ndarray, device: Device, scales: Array | None = None
     ) -> None:
         if len(points) > MAX_POINTS:
             raise ValueError(f"a tree holds at most {MAX_POINTS} points, not {len(points)}")

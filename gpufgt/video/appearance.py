@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpufgt import _people_layout as layout
 from gpufgt._devices import Device
+from gpufgt._layouts import people as layout
 from gpufgt.color import ColorModel, log_likelihoods
 from gpufgt.video.parts import BANDS, SEPARATOR_SPREADS, SEPARATORS, find_separators
 
@@ -85,9 +85,7 @@ class Appearance:
         scores = np.zeros(len(others))
         for blob, pixels in enumerate(self.pixels):
             if len(pixels):
-                values = log_likelihoods(
-                    [other.models[blob] for other in others], pixels, device=self._device
-                )
+                values = log_likelihoods([other.models[blob] for other in others], pixels, device=self._device)
                 usual = (self.typical[blob] + np.array([other.typical[blob] for other in others])) / 2
                 scores += BLOB_WEIGHTS[blob] * (np.maximum(values, layout.FLOOR).mean(axis=1) - usual)
         return scores
@@ -95,9 +93,7 @@ class Appearance:
     def _blob_of_rows(self) -> np.ndarray:
         return np.searchsorted((self.neck, self.waist), _DOWN)
 
-    def _draw(
-        self, colors: np.ndarray, marks: np.ndarray, gap_weight: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, colors: np.ndarray, marks: np.ndarray, gap_weight: float) -> tuple[np.ndarray, np.ndarray]:
         """Pixels of the body and their rows. Those near the silhouette's edge are drawn less often."""
         marks = marks[_BODY_ROWS]
         own = marks == layout.FOREGROUND
@@ -132,9 +128,7 @@ def _model(pixels: np.ndarray, weights: np.ndarray | None = None) -> ColorModel:
 
 def _best_separators(likelihoods: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
     """The neck and waist that misclassify the fewest pixels, by colour density times vertical position."""
-    neck, waist = (
-        (_DOWN[rows] - mean) / spread for mean, spread in zip(SEPARATORS, SEPARATOR_SPREADS, strict=True)
-    )
+    neck, waist = ((_DOWN[rows] - mean) / spread for mean, spread in zip(SEPARATORS, SEPARATOR_SPREADS, strict=True))
     blobs = (likelihoods + 1.7 * np.stack([-neck, np.zeros(len(rows)), waist])).argmax(axis=0)
     counts = np.bincount(blobs * layout.BODY + rows, minlength=3 * layout.BODY).reshape(3, -1)
     chin, hem = find_separators(counts)

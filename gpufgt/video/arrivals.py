@@ -31,9 +31,7 @@ class Arrivals:
         """
         waiting, self._candidates, tracks = self._candidates, [], []
         for sighting in sightings:
-            earlier = _continued(sighting, waiting, clock) or _Candidate(
-                sighting, sighting, clock.frames, 0, 0
-            )
+            earlier = _continued(sighting, waiting, clock) or _Candidate(sighting, sighting, clock.frames, 0, 0)
             first, frames = earlier.first, clock.frames - earlier.first_frame
             evidence = earlier.evidence + sighting.weight
             across, down = sighting.x - first.x, sighting.y - first.y
@@ -42,12 +40,8 @@ class Arrivals:
                 velocity = (across / frames, down / frames) if frames else None
                 tracks.append(Track(sighting, velocity, clock.now, clock.tick))
             else:
-                self._candidates.append(
-                    earlier._replace(latest=sighting, latest_frame=clock.frames, evidence=evidence)
-                )
-        self._candidates += [
-            left for left in waiting if (clock.frames - left.latest_frame) * clock.tick < _GAP_SECONDS
-        ]
+                self._candidates.append(earlier._replace(latest=sighting, latest_frame=clock.frames, evidence=evidence))
+        self._candidates += [left for left in waiting if (clock.frames - left.latest_frame) * clock.tick < _GAP_SECONDS]
         return tracks
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array, as_array, like, namespace
-from gpufgt._background_state import SLOTS, History, Rules
 from gpufgt._devices import Device, choose_device, device_of
+from gpufgt._layouts.background import SLOTS, History, Rules
 from gpufgt.color.spaces import check_pixels, require_unit_range
 
 _LONGEST_SIDE = 16_384
@@ -78,9 +78,7 @@ class BackgroundModel:
             if protect is not None:
                 protect = as_array(protect, "protect")
                 if protect.shape != size:
-                    raise ValueError(
-                        f"protect must have the frame's (height, width) {size}, not {protect.shape}"
-                    )
+                    raise ValueError(f"protect must have the frame's (height, width) {size}, not {protect.shape}")
             pixels = device.asarray(pixels)
             if self._history is None:
                 self._history, self._size, self._device = _start_history(pixels, device), size, device
@@ -117,9 +115,7 @@ def check_frame(frame: Any, name: str = "frame") -> Array:
     require_unit_range(array, name)
     if array.dtype == np.uint8:
         return array
-    return (array * np.float32(255 if array.dtype.kind == "f" else 1 / 257) + np.float32(0.5)).astype(
-        np.uint8
-    )
+    return (array * np.float32(255 if array.dtype.kind == "f" else 1 / 257) + np.float32(0.5)).astype(np.uint8)
 
 
 def _vote_radius(height: int, width: int) -> int:

@@ -50,9 +50,7 @@ class Detections:
         if not len(table):
             raise ValueError(f"{path} holds no rows of frame,id,left,top,width,height")
         if table[:, 4].max() <= 1:  # shares of the frame, or a score where the height belongs
-            raise ValueError(
-                f"{path} has no box over 1 high; rows are frame,id,left,top,width,height in pixels"
-            )
+            raise ValueError(f"{path} has no box over 1 high; rows are frame,id,left,top,width,height in pixels")
         order = np.argsort(table[:, 0], kind="stable")
         self._frames, self._boxes = table[order, 0], table[order, 1:]
         self.last_frame = int(self._frames[-1])
@@ -104,8 +102,7 @@ def _split(lines: Iterable[str]) -> Iterator[_Line]:
             raise ValueError(f"line {number}: this is not UTF-8 text; save it as CSV UTF-8")
         delimiter = next((mark for mark in "\t;|," if mark in text), " ")
         cells = [
-            cell.strip()
-            for cell in next(csv.reader([text.lstrip("# ")], delimiter=delimiter, skipinitialspace=True))
+            cell.strip() for cell in next(csv.reader([text.lstrip("# ")], delimiter=delimiter, skipinitialspace=True))
         ]
         while cells and not cells[-1]:
             cells.pop()
@@ -128,9 +125,7 @@ def _named_columns(cells: list[str]) -> dict[str, int]:
             columns[name] = found[0]
     for extent in (("width", "height"), ("right", "bottom")):
         if columns.keys() >= {"frame", "left", "top", *extent}:
-            return {
-                name: columns[name] for name in ("frame", "left", "top", *extent, "score") if name in columns
-            }
+            return {name: columns[name] for name in ("frame", "left", "top", *extent, "score") if name in columns}
     if len(columns) >= 4:
         raise ValueError(f"the header {','.join(cells)} needs frame, left, top, width and height columns")
     return {}

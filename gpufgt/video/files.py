@@ -13,7 +13,7 @@ try:
     import av
     import cv2
 except ModuleNotFoundError as error:
-    raise ImportError("video files need the `video` extra: pip install 'gpufgt[video]'") from error
+    raise ImportError('video files need an extra: run pip install ".[video]" in a clone of gpufgt') from error
 
 DEFAULT_RATE = Fraction(25)
 _PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -119,9 +119,7 @@ def _list_pictures(folder: Path) -> list[Path]:
         return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
 
     pictures = [
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".")
+        path for path in folder.iterdir() if path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".")
     ]
     if not pictures:
         raise ValueError(f"{folder} holds no pictures ({' '.join(sorted(_PICTURE_SUFFIXES))})")

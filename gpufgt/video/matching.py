@@ -50,9 +50,7 @@ class Matcher:
     def __init__(self) -> None:
         self._scores: deque[float] = deque(maxlen=500)
 
-    def match(
-        self, detections: np.ndarray, tracks: list[Track], windows: Windows, clock: Clock
-    ) -> list[Sighting]:
+    def match(self, detections: np.ndarray, tracks: list[Track], windows: Windows, clock: Clock) -> list[Sighting]:
         """Correct the tracks that were detected and mark them seen. Returns the detections left over."""
         if not len(detections):
             return []
@@ -88,9 +86,7 @@ class Matcher:
         return [Sighting(*row) for row in rows[free & (strong | (inside < 0.5))].tolist()]
 
 
-def _assign(
-    tracks: list[Track], places: np.ndarray, noise: np.ndarray, windows: Windows
-) -> list[tuple[int, int]]:
+def _assign(tracks: list[Track], places: np.ndarray, noise: np.ndarray, windows: Windows) -> list[tuple[int, int]]:
     """Pairs of a track and a detection, with the least total cost."""
     if not tracks:
         return []

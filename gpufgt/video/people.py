@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufgt._arrays import Array, as_array, like
 from gpufgt._devices import Device, choose_device, device_of
-from gpufgt._people_layout import Trust
+from gpufgt._layouts.people import Trust
 from gpufgt.video.appearance import Appearance
 from gpufgt.video.arrivals import Arrivals
 from gpufgt.video.background import BackgroundModel, check_frame
@@ -141,31 +141,20 @@ class PeopleSegmenter:
         """Learn the pace and the perspective from those who are plainly seen."""
         clock = self._clock
         for track in self._roster.present:
-            if (
-                track.seen == clock.now
-                and (clock.now - track.born if given.detector else track.wholeness) > 0.4
-            ):
+            if track.seen == clock.now and (clock.now - track.born if given.detector else track.wholeness) > 0.4:
                 clock.note_step(track.step())
                 walking = track.step() > 0.4 * WALKING_SPEED * clock.tick
-                if (
-                    walking
-                    and track.cover < 0.05
-                    and track.support > 0.35
-                    and track.share_inside(self._size) > 0.99
-                ):
+                if walking and track.cover < 0.05 and track.support > 0.35 and track.share_inside(self._size) > 0.99:
                     self._perspective.note_person(track.y.value + track.height.value / 2, track.height.value)
 
     def _entrants_in(self, mask: Array, given: _Help) -> list[_Entrant]:
         clock = self._clock
         shapes, shown = Shapes(mask, self._perspective), self._roster.shown(clock, self._size)
         regrown = [
-            (Track(whole, None, clock.now, clock.tick), pieces)
-            for whole, pieces in shapes.outgrown(shown, clock)
+            (Track(whole, None, clock.now, clock.tick), pieces) for whole, pieces in shapes.outgrown(shown, clock)
         ]
         sightings = shapes.unexplained(shown + [track for track, _ in regrown], trusted=given.mask)
-        return regrown + [
-            (track, []) for track in self._arrivals.admit(sightings, clock, must_move=not given.mask)
-        ]
+        return regrown + [(track, []) for track in self._arrivals.admit(sightings, clock, must_move=not given.mask)]
 
     def _welcome(self, entrants: list[_Entrant], windows: Windows, given: _Help) -> None:
         if not entrants:
@@ -214,8 +203,6 @@ def _describe(shown: list[Track], size: tuple[int, int]) -> tuple[Person, ...]:
     for depth, (track, visibility) in enumerate(zip(shown, visibilities, strict=True)):
         track.visibility = visibility
         _, y, height = track.place
-        neck, waist = (
-            y + (share - 0.5) * height for share in (track.appearance.neck, track.appearance.waist)
-        )
+        neck, waist = (y + (share - 0.5) * height for share in (track.appearance.neck, track.appearance.waist))
         people.append(Person(track.identity, clip_box(track.box, size), (neck, waist), depth, visibility))
     return tuple(sorted(people, key=lambda person: person.identity))

@@ -74,9 +74,7 @@ def cues(body: Silhouette, device: str = "auto") -> np.ndarray:
     """
     points = np.column_stack([shades(body.lab), np.log(body.texture + 0.7)])
     # Cells on the silhouette's edge are partly background, so they weigh less.
-    weights = np.column_stack(
-        [body.coverage * (low <= body.height) * (body.height <= high) for low, high in BANDS]
-    )
+    weights = np.column_stack([body.coverage * (low <= body.height) * (body.height <= high) for low, high in BANDS])
     weights /= np.maximum(weights.sum(axis=0), 1e-9)
     sampled = weights.any(axis=1)
     densities = gauss_transform(

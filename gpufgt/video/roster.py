@@ -110,9 +110,7 @@ class Roster:
 def _detour(track: Track, newcomer: Track, seconds: float) -> float | None:
     """Body heights from where `track` was last seen or is expected to `newcomer`; None if out of reach."""
     x, y, height = newcomer.place
-    distance = (
-        min(math.hypot(x - was[0], 2 * (y - was[1])) for was in (track.last_seen_at, track.place)) / height
-    )
+    distance = min(math.hypot(x - was[0], 2 * (y - was[1])) for was in (track.last_seen_at, track.place)) / height
     growth = abs(math.log(height / track.last_seen_at[2]))
     in_reach = seconds < 15 and distance < 0.4 + 0.5 * min(seconds, 2) and growth < 0.3 + 0.05 * seconds
     return distance if in_reach else None

@@ -148,9 +148,7 @@ def _pose(outfit: Outfit, phase: float) -> list[_Limb]:
     ]
 
 
-def _grid(
-    shape: tuple[int, ...], centre: Point, reach: Point
-) -> tuple[tuple[slice, slice], np.ndarray, np.ndarray]:
+def _grid(shape: tuple[int, ...], centre: Point, reach: Point) -> tuple[tuple[slice, slice], np.ndarray, np.ndarray]:
     """The pixels within `reach` of `centre`, and their offsets from it across and down."""
     left, right = np.clip([centre[0] - reach[0], centre[0] + reach[0] + 1], 0, shape[1]).astype(int)
     top, bottom = np.clip([centre[1] - reach[1], centre[1] + reach[1] + 1], 0, shape[0]).astype(int)
@@ -161,8 +159,7 @@ def _grid(
 
 def _paint(canvas: SceneFrame, limb: _Limb, number: int, feet: Point, facing: int, height: float) -> None:
     start, end = (
-        np.array([feet[0] + facing * x * height, feet[1] + (y - 1) * height])
-        for x, y in (limb.start, limb.end)
+        np.array([feet[0] + facing * x * height, feet[1] + (y - 1) * height]) for x, y in (limb.start, limb.end)
     )
     half_x, half_y = ((end - start) / 2).tolist()
     margin = max(limb.radii) * height + 1

@@ -48,9 +48,7 @@ class Shapes:
         for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
             if rows.stop - rows.start < self._least_rows:
                 continue
-            found = self._person_in(
-                _Shape(numbers[rows, columns] == number, columns.start, rows.start), left_over
-            )
+            found = self._person_in(_Shape(numbers[rows, columns] == number, columns.start, rows.start), left_over)
             if found and not any(self._is_limb(found, track) for track in tracks):
                 at_once = trusted and found.weight >= 0.4
                 sightings.append(found._replace(weight=math.inf) if at_once else found)
@@ -81,9 +79,7 @@ class Shapes:
             _, middle, tallest = max(pieces, key=lambda piece: piece.height.value).place
             is_part = tallest < 0.78 * height
             x, strip = _fullest_strip(cells, len(cells))
-            upright = (
-                cells.shape[1] < 0.8 * len(cells) and np.count_nonzero(strip) > _SOLID_AREA * len(cells) ** 2
-            )
+            upright = cells.shape[1] < 0.8 * len(cells) and np.count_nonzero(strip) > _SOLID_AREA * len(cells) ** 2
             for piece in pieces:
                 fits = 0.8 < piece.height.value / height < 1.25 and not self._is_cut(rows.start, rows.stop)
                 # A child at someone's side stands on the ground; a bag or a head does not.

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpufgt._arrays import Array, to_host
 from gpufgt._devices import Device
-from gpufgt._tracker_layout import BINS, BOX_BLOCKS, CELLS, FIRST_LEVEL, FIRST_TINT, PITCH, RADIUS
+from gpufgt._layouts.tracker import BINS, BOX_BLOCKS, CELLS, FIRST_LEVEL, FIRST_TINT, PITCH, RADIUS
 
 _REACH = 9  # cells that the search covers on each side: a little over one box
 _SIDE = BOX_BLOCKS + 2 * _REACH * PITCH + 4  # blocks across the search window
@@ -86,9 +86,7 @@ class View:
             part = ((part.astype(np.float64) - black) / (white - black)).clip(0, 1).astype(np.float32)
             black, white = 0.0, 1.0
         windows = np.concatenate([corners - (left, top), block_sizes], axis=1)
-        return self.device.loops("tracker_bins").describe(
-            self.device.asarray(part), black, white, windows, side
-        )
+        return self.device.loops("tracker_bins").describe(self.device.asarray(part), black, white, windows, side)
 
 
 class Window(NamedTuple):
@@ -136,9 +134,7 @@ class Target:
         # Shifted above zero, so that the prior never favours distance; a tie stays put.
         merits = (np.maximum(confidences, 0) + 1e-3) * _MOVE_PRIOR
         seed = _MOVES.reshape(-1, 2)[merits.argmax()] + _SIDE / 2
-        pose = loops.climb(
-            window.blocks, self._template, seed, _SHIFT_STEPS, _SHIFT_GAIN / self._contrast, 0.0
-        )
+        pose = loops.climb(window.blocks, self._template, seed, _SHIFT_STEPS, _SHIFT_GAIN / self._contrast, 0.0)
         return Match(window, pose[:2], float(self._confidence(pose[4])), confidences)
 
     def adapt(self, view: View, match: Match) -> np.ndarray:

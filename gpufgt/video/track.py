@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt import _people_layout as layout
+from gpufgt._layouts import people as layout
 from gpufgt.video.appearance import Appearance
 from gpufgt.video.motion import WALKING_SPEED, Estimate, Perspective
 
@@ -32,9 +32,7 @@ class Track:
 
     appearance: Appearance
 
-    def __init__(
-        self, sighting: Sighting, velocity: tuple[float, float] | None, now: float, tick: float
-    ) -> None:
+    def __init__(self, sighting: Sighting, velocity: tuple[float, float] | None, now: float, tick: float) -> None:
         height = sighting.height
         step = WALKING_SPEED * tick * height * (1 if velocity is None else 0.6)
         across, down = velocity or (0.0, 0.0)

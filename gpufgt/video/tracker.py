@@ -70,9 +70,7 @@ class MeanShiftTracker:
                 self._usual = max(self._usual + rate * (self.confidence - self._usual), _LEAST_USUAL)
             self._centre = self._centre.clip(0, view.size)
             if sure:
-                self._size = self._target.adapt(view, match).clip(
-                    self._least_size, _MOST_FRAMES_ACROSS * view.size
-                )
+                self._size = self._target.adapt(view, match).clip(self._least_size, _MOST_FRAMES_ACROSS * view.size)
                 self._search.sighted(view, self._centre, self._size)
         left, top = (self._centre - self._size / 2).tolist()
         self.box = left, top, float(self._size[0]), float(self._size[1])

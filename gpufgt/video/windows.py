@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpufgt import _people_layout as layout
 from gpufgt._arrays import Array, to_host
 from gpufgt._cpu.threads import run_jobs
 from gpufgt._devices import CPU, Device
-from gpufgt._people_layout import BODY, COLUMNS, ROWS, Trust
+from gpufgt._layouts import people as layout
+from gpufgt._layouts.people import BODY, COLUMNS, ROWS, Trust
 from gpufgt.color import log_likelihoods
 from gpufgt.video.track import Track
 
@@ -64,9 +64,7 @@ class Windows:
         starts, neighbors, *turns = (packed[a:b] for a, b in pairwise(edges))
         places, search = device.asarray(places), device.loops("arrangement").search
         for movers in turns:
-            search(
-                self._likelihoods, self._marks, self._bodies, starts, neighbors, movers, places, self._trust
-            )
+            search(self._likelihoods, self._marks, self._bodies, starts, neighbors, movers, places, self._trust)
         for track, place in zip(tracks, to_host(places).tolist(), strict=True):
             track.settle(place)
 
@@ -114,9 +112,7 @@ class Windows:
         device = self.device
         if device == CPU:
             return np.stack(
-                run_jobs(
-                    lambda p: log_likelihoods(tracks[p].appearance.models, colors[p], device=CPU), len(tracks)
-                )
+                run_jobs(lambda p: log_likelihoods(tracks[p].appearance.models, colors[p], device=CPU), len(tracks))
             )
         batches = []
         for start in range(0, len(tracks), _PEOPLE_A_LAUNCH):

@@ -46,8 +46,7 @@ def miniature(monkeypatch):
     photo, scene = demo.load_sample_image("china.jpg")[::22, ::22], demo.crossing_scene
     monkeypatch.setattr(demo, "load_sample_image", lambda _: photo)
     patches = {
-        name: patch._replace(box=(4 * i, 3, 4 * i + 4, 18))
-        for i, (name, patch) in enumerate(demo._PATCHES.items())
+        name: patch._replace(box=(4 * i, 3, 4 * i + 4, 18)) for i, (name, patch) in enumerate(demo._PATCHES.items())
     }
     monkeypatch.setattr(demo, "_PATCHES", patches)
     monkeypatch.setattr(demo, "crossing_scene", lambda: scene(12, (45, 80)))

@@ -47,16 +47,14 @@ def test_tables_need_no_matplotlib(monkeypatch, tmp_path, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     monkeypatch.delitem(sys.modules, "gpufgt.paper.plots", raising=False)
     assert main(SMALL) == 1
-    assert "gpufgt[plot]" in capsys.readouterr().err and not list(tmp_path.iterdir())
+    assert ".[plot]" in capsys.readouterr().err and not list(tmp_path.iterdir())
     assert main([*SMALL, "--no-plots", "--quiet", "--out", str(tmp_path)]) == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["runs.csv", "tables.txt"]
 
 
 def test_a_wrong_answer_gives_a_failing_status(monkeypatch, capsys):
     sound = experiments.gauss_transform
-    monkeypatch.setattr(
-        experiments, "gauss_transform", lambda *args, **options: sound(*args, **options) * 1.001
-    )
+    monkeypatch.setattr(experiments, "gauss_transform", lambda *args, **options: sound(*args, **options) * 1.001)
     assert main([*SMALL, "--no-plots"]) == 1
     assert "past its bound" in capsys.readouterr().err
 
@@ -104,12 +102,7 @@ def test_long_direct_sums_are_extrapolated_and_marked(monkeypatch):
 
     monkeypatch.setattr(_timing, "time_call", microsecond_a_pair)
     clock = DirectClock(*np.zeros((3, 20_000, 1)), 1.0)
-    assert [str(clock.time(count)) for count in (100, 500, 20_000, 200)] == [
-        "10 ms",
-        "250 ms",
-        "~6.67 min",
-        "40 ms",
-    ]
+    assert [str(clock.time(count)) for count in (100, 500, 20_000, 200)] == ["10 ms", "250 ms", "~6.67 min", "40 ms"]
 
 
 def test_numbers_read_well():

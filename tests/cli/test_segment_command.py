@@ -110,15 +110,11 @@ def test_an_early_end_leaves_whole_output_and_says_so(folder, tmp_path, capsys, 
     assert segment(folder, out, "--labels") == status
     (line,) = capsys.readouterr().err.splitlines()
     assert trouble in line and "first 20 frames" in line
-    assert (
-        len(list(Footage(out / "overlay.mp4"))) == tracks(out)[-1, 0] == len(list(out.glob("parts/*"))) == 20
-    )
+    assert len(list(Footage(out / "overlay.mp4"))) == tracks(out)[-1, 0] == len(list(out.glob("parts/*"))) == 20
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_the_module_runs_as_a_command():
     root = Path(__file__).parents[2]
-    done = subprocess.run(
-        [sys.executable, "-m", "gpufgt", "--help"], capture_output=True, text=True, cwd=root
-    )
+    done = subprocess.run([sys.executable, "-m", "gpufgt", "--help"], capture_output=True, text=True, cwd=root)
     assert done.returncode == 0 and "segment" in done.stdout

@@ -45,18 +45,13 @@ def test_blobs(options, device, to_device):
 def test_pixels_that_lie_exactly_on_the_rim(device):
     pixels = load_sample_image("china.jpg").reshape(-1, 3)[::400]
     options = {"bandwidth": 25, "bin_seeding": True}
-    assert_same_clusters(
-        MeanShift(device=device, **options).fit(pixels), cluster.MeanShift(**options).fit(pixels)
-    )
+    assert_same_clusters(MeanShift(device=device, **options).fit(pixels), cluster.MeanShift(**options).fit(pixels))
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_small_whole_numbers(seed, device):
     points = RandomState(seed).randint(0, 30, (30, 1))
-    ours, theirs = (
-        MeanShift(bandwidth=3, device=device).fit(points),
-        cluster.MeanShift(bandwidth=3).fit(points),
-    )
+    ours, theirs = (MeanShift(bandwidth=3, device=device).fit(points), cluster.MeanShift(bandwidth=3).fit(points))
     assert_array_equal(ours.cluster_centers_, theirs.cluster_centers_)
 
 
@@ -73,13 +68,7 @@ def test_weights_act_as_repeats_and_axes_as_scaling(device):
 @pytest.fixture(params=["as reported", "many"])
 def grow(request, device):
     """Repeats data up to 100,000 rows, or 1,000 on the host executor."""
-    size = (
-        1
-        if request.param == "as reported"
-        else 1000
-        if request.node.get_closest_marker("hostcuda")
-        else 100_000
-    )
+    size = 1 if request.param == "as reported" else 1000 if request.node.get_closest_marker("hostcuda") else 100_000
     return lambda rows: np.tile(rows, (-(-size // len(rows)), 1))
 
 
@@ -90,9 +79,7 @@ def test_bin_seeds_whose_windows_are_empty(grow, device):
 
 
 def test_bin_seeds_on_timestamps(grow, device):
-    centers, _ = mean_shift(
-        grow(1700000040 + np.c_[[0, 0.1, 0.2]]), bandwidth=1, bin_seeding=True, device=device
-    )
+    centers, _ = mean_shift(grow(1700000040 + np.c_[[0, 0.1, 0.2]]), bandwidth=1, bin_seeding=True, device=device)
     assert_allclose(centers, [[1700000040.1]], rtol=0, atol=1e-6)
 
 
@@ -135,9 +122,7 @@ def test_estimate_bandwidth_on_subsets_weights_and_huge_values(device):
     weights = RandomState(0).randint(0, 9, len(BLOBS))
     wanted = cluster.estimate_bandwidth(np.repeat(BLOBS, weights, axis=0))
     assert estimate_bandwidth(BLOBS, sample_weight=weights, device=device) == pytest.approx(wanted)
-    assert estimate_bandwidth(BLOBS, sample_weight=weights / 777, device=device) == pytest.approx(
-        wanted, rel=0.01
-    )
+    assert estimate_bandwidth(BLOBS, sample_weight=weights / 777, device=device) == pytest.approx(wanted, rel=0.01)
 
 
 def test_bin_seeds_keep_their_order(device, to_device):
@@ -180,9 +165,7 @@ def test_any_layout_and_degenerate_data(shape, dtype, stride, spread, bin_seedin
     ours, theirs = MeanShift(**options).fit(points), cluster.MeanShift(**options).fit(points)
     assert ours.cluster_centers_.dtype == theirs.cluster_centers_.dtype
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, rtol=1e-5, atol=1e-6)
-    assert estimate_bandwidth(points) == pytest.approx(
-        cluster.estimate_bandwidth(np.float64(points)), abs=1e-4
-    )
+    assert estimate_bandwidth(points) == pytest.approx(cluster.estimate_bandwidth(np.float64(points)), abs=1e-4)
 
 
 def test_cells_keep_their_numbers_from_batch_to_batch(device, to_device):

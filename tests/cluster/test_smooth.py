@@ -39,9 +39,7 @@ def test_the_reported_mode(device, request):
 
 @pytest.mark.parametrize(("kernel", "width"), [("gaussian", 0.5), ("epanechnikov", 1.5)])
 def test_weighted_basins_with_a_bandwidth_for_each_axis(kernel, width, device, to_device):
-    points = make_blobs(120, centers=[[0, 0], [5, 0], [3, 4]], cluster_std=[1.2, 0.3, 0.6], random_state=0)[
-        0
-    ] * [1, 10]
+    points = make_blobs(120, centers=[[0, 0], [5, 0], [3, 4]], cluster_std=[1.2, 0.3, 0.6], random_state=0)[0] * [1, 10]
     weights, bandwidth = RandomState(0).rand(120), width * np.array([1, 10])
     given = to_device(points.copy())
     model = MeanShift(bandwidth=bandwidth, kernel=kernel, assign="basin").fit(given, sample_weight=weights)
@@ -58,9 +56,7 @@ def test_weighted_basins_with_a_bandwidth_for_each_axis(kernel, width, device, t
 def test_adaptive_centres_are_fixed_points(kernel, device):
     points = make_blobs(100, centers=[[0, 0], [9, 0]], cluster_std=[1.5, 0.3], random_state=0)[0]
     bandwidth = 0.7 if kernel == "gaussian" else 2
-    pilot = PROFILES[kernel.replace("flat", "epanechnikov")](
-        cdist(points, points, "sqeuclidean") / bandwidth**2
-    ).sum(1)
+    pilot = PROFILES[kernel.replace("flat", "epanechnikov")](cdist(points, points, "sqeuclidean") / bandwidth**2).sum(1)
     scales = np.sqrt(np.exp(np.log(pilot).mean()) / pilot)
     centers, _ = mean_shift(points, bandwidth=bandwidth, kernel=kernel, adaptive=True, device=device)
     assert_allclose(iterate(points, centers, bandwidth, kernel, scales=scales), centers, atol=1e-5)
@@ -78,9 +74,7 @@ def test_a_path_that_stops_on_a_saddle_climbs_on(kernel, gap, start, device):
 def test_many_ends_among_which_some_are_saddles():
     middles = 100 * RandomState(0).randn(150, 8)
     points = np.concatenate([middles + 2 * np.eye(8)[3], middles - 2 * np.eye(8)[3]])
-    centers, _ = mean_shift(
-        points, bandwidth=1, kernel="gaussian", seeds=np.vstack([points[:100], middles[100:]])
-    )
+    centers, _ = mean_shift(points, bandwidth=1, kernel="gaussian", seeds=np.vstack([points[:100], middles[100:]]))
     assert len(centers) == 150
     assert_allclose(cdist(centers, middles).min(axis=1), 1.9986513, atol=1e-6)
 
@@ -98,29 +92,22 @@ def test_a_minimum_a_level_top_and_a_ring():
     centers, _ = mean_shift([[-1], [1]], bandwidth=1, kernel="gaussian")
     assert_allclose(centers, [[0]], atol=0.01)
     angles = np.linspace(0, 2 * np.pi, 60, endpoint=False)
-    centers, _ = mean_shift(
-        3 * np.c_[np.cos(angles), np.sin(angles)], bandwidth=1, kernel="gaussian", seeds=[[0, 0]]
-    )
+    centers, _ = mean_shift(3 * np.c_[np.cos(angles), np.sin(angles)], bandwidth=1, kernel="gaussian", seeds=[[0, 0]])
     assert np.linalg.norm(centers) == pytest.approx(2.816, abs=0.01)
 
 
 def test_a_seed_far_in_the_tail_and_timestamps(device):
     points = np.c_[[0, 0, 0, 0.875]]
     wanted = iterate(points, points[:1], 1, "gaussian")
-    centers, _ = mean_shift(
-        points + 1.7e12, bandwidth=1, kernel="gaussian", seeds=[[1.7e12 + 500]], device=device
-    )
+    centers, _ = mean_shift(points + 1.7e12, bandwidth=1, kernel="gaussian", seeds=[[1.7e12 + 500]], device=device)
     assert_allclose(centers - 1.7e12, wanted, atol=5e-4)
 
 
 def test_every_point_a_seed_on_the_fast_path(device, request):
     count = 1050 if request.node.get_closest_marker("hostcuda") else 30_000
-    points, truth = make_blobs(
-        count, centers=[[0, 0], [9, 0], [0, 9]], cluster_std=[1.5, 0.5, 1], random_state=0
-    )
+    points, truth = make_blobs(count, centers=[[0, 0], [9, 0], [0, 9]], cluster_std=[1.5, 0.5, 1], random_state=0)
     nearest, basin = (
-        MeanShift(bandwidth=0.8, kernel="gaussian", assign=each, device=device)
-        for each in ("nearest", "basin")
+        MeanShift(bandwidth=0.8, kernel="gaussian", assign=each, device=device) for each in ("nearest", "basin")
     )
     centers = nearest.fit(points).cluster_centers_
     assert_allclose(iterate(points, centers, 0.8, "gaussian", steps=60), centers, atol=1e-5)
@@ -128,9 +115,7 @@ def test_every_point_a_seed_on_the_fast_path(device, request):
     assert adjusted_rand_score(truth, basin.labels_) > 0.99
     # The two rules differ only near the borders, so that is where to look.
     rows = np.flatnonzero(nearest.labels_ != basin.labels_)[:20]
-    assert_allclose(
-        iterate(points, points[rows], 0.8, "gaussian", steps=100), centers[basin.labels_[rows]], atol=1e-3
-    )
+    assert_allclose(iterate(points, points[rows], 0.8, "gaussian", steps=100), centers[basin.labels_[rows]], atol=1e-3)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
@@ -146,9 +131,7 @@ def test_extrapolated_steps_follow_the_plain_path(device, to_device):
     points, memory, taken, calls, moving = to_device(start.copy()), to_device(np.zeros((1, 3))), 0.0, 0, True
     while moving and calls < 100:
         steps = np.column_stack([[0.0], -rates * to_host(points) / unit])
-        moving = bool(
-            loops.advance_smooth(to_device(steps), points, memory, unit, (0.25, 0.5, 1e-3, 1e-9))[0]
-        )
+        moving = bool(loops.advance_smooth(to_device(steps), points, memory, unit, (0.25, 0.5, 1e-3, 1e-9))[0])
         taken, calls = taken + to_host(memory)[0, 0], calls + 1
         assert_allclose(to_host(points) / unit, start * (1 - rates) ** taken / unit, atol=0.03)
     assert calls < 70 and taken > 1500

@@ -5,9 +5,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 SPACES = ("rgs", "rg", "rgb", "lab", "ab")
-_XYZ = np.array(
-    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
-)
+_XYZ = np.array([[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]])
 
 
 def coordinates(pixels, space):
@@ -17,12 +15,8 @@ def coordinates(pixels, space):
         return rgb
     if space in ("rgs", "rg"):
         lit = np.where(rgb.any(axis=1, keepdims=True), rgb, 1)
-        return np.column_stack([lit[:, :2] / lit.sum(axis=1, keepdims=True), rgb.mean(axis=1)])[
-            :, : len(space)
-        ]
-    xyz = (
-        np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4) @ _XYZ.T / [0.95047, 1, 1.08883]
-    )
+        return np.column_stack([lit[:, :2] / lit.sum(axis=1, keepdims=True), rgb.mean(axis=1)])[:, : len(space)]
+    xyz = np.where(rgb <= 0.04045, rgb / 12.92, ((rgb + 0.055) / 1.055) ** 2.4) @ _XYZ.T / [0.95047, 1, 1.08883]
     x, y, z = np.where(xyz <= 0.008856, 7.787 * xyz + 16 / 116, xyz ** (1 / 3)).T
     return np.column_stack([116 * y - 16, 500 * (x - y), 200 * (y - z)])[:, -len(space) :]
 
@@ -32,9 +26,7 @@ def log_density(samples, weights, space, bandwidth, pixels):
     bandwidth = np.broadcast_to(bandwidth, sources.shape[1])
     weights = np.ones(len(sources)) if weights is None else np.ravel(weights)
     kept = weights > 0
-    exponents = (
-        np.log(weights[kept]) - cdist(targets / bandwidth, sources[kept] / bandwidth, "sqeuclidean") / 2
-    )
+    exponents = np.log(weights[kept]) - cdist(targets / bandwidth, sources[kept] / bandwidth, "sqeuclidean") / 2
     return logsumexp(exponents, axis=1) - np.log(weights.sum()) - np.log(bandwidth * np.sqrt(2 * np.pi)).sum()
 
 

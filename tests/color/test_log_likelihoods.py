@@ -20,15 +20,10 @@ def any_colours(rng, count):
 
 def check(recipes, pixels, device, given_as=None):
     """Evaluate models made from (samples, weights, space, bandwidth), and compare with the definition."""
-    models = [
-        color.ColorModel(s, w, space=space, bandwidth=h, max_samples=None) for s, w, space, h in recipes
-    ]
+    models = [color.ColorModel(s, w, space=space, bandwidth=h, max_samples=None) for s, w, space, h in recipes]
     values = to_host(color.log_likelihoods(models, pixels if given_as is None else given_as, device=device))
     assert values.shape == (len(models), *pixels.shape[:-1])
-    exact = [
-        log_density(*recipe[:3], model.bandwidth, pixels)
-        for recipe, model in zip(recipes, models, strict=True)
-    ]
+    exact = [log_density(*recipe[:3], model.bandwidth, pixels) for recipe, model in zip(recipes, models, strict=True)]
     assert_within_contract(values, np.array(exact))
     return values
 
@@ -37,9 +32,7 @@ def check(recipes, pixels, device, given_as=None):
 def test_every_space_and_unequal_sizes_in_one_call(device, to_device, dtype):
     rng = np.random.default_rng(0)
     sizes = (200, 1, 7, 257, 600)
-    recipes = [
-        (cloth(rng, n), rng.random(n) + 0.01, space, None) for n, space in zip(sizes, SPACES, strict=True)
-    ]
+    recipes = [(cloth(rng, n), rng.random(n) + 0.01, space, None) for n, space in zip(sizes, SPACES, strict=True)]
     pixels = as_dtype(np.vstack([any_colours(rng, 500), *(recipe[0][:50] for recipe in recipes)]), dtype)
     check(recipes, pixels, device, to_device(pixels))
 
@@ -48,8 +41,7 @@ def test_every_space_and_unequal_sizes_in_one_call(device, to_device, dtype):
 def test_colours_far_from_every_sample_keep_the_absolute_error(device, narrowing):
     rng = np.random.default_rng(1)
     recipes = [
-        (cloth(rng, 40), None, space, color.ColorModel(CORNERS, space=space).bandwidth / narrowing)
-        for space in SPACES
+        (cloth(rng, 40), None, space, color.ColorModel(CORNERS, space=space).bandwidth / narrowing) for space in SPACES
     ]
     near = as_dtype(np.vstack([recipe[0] for recipe in recipes]), float) * (1 - 0.02 / narrowing)
     values = check(recipes, np.vstack([as_dtype(any_colours(rng, 1000), float), near]), device)

@@ -31,9 +31,7 @@ def test_coordinates_follow_their_definitions(device, to_device, space):
 
 
 def test_known_colours():
-    np.testing.assert_allclose(
-        color.coordinates([[0, 0, 0], [255, 0, 0]]), [[1 / 3, 1 / 3, 0], [1, 0, 1 / 3]]
-    )
+    np.testing.assert_allclose(color.coordinates([[0, 0, 0], [255, 0, 0]]), [[1 / 3, 1 / 3, 0], [1, 0, 1 / 3]])
     lab = color.coordinates([[255, 255, 255], [255, 0, 0]], "lab")
     np.testing.assert_allclose(lab, [[100, 0, 0], [53.24, 80.09, 67.20]], atol=0.01)
 

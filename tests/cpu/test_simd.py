@@ -27,6 +27,4 @@ def test_exponentials_and_reductions(dtype, fine, rough):
     assert (results[:, -4:] == [1, 0, 0, 0]).all()
     first, second = x.reshape(-1, 32 // x.itemsize)[:2]
     np.testing.assert_allclose(reduced, [first.sum(), first.min(), first.max()], rtol=1e-6)
-    np.testing.assert_allclose(
-        sums, [first.sum(), 2 * first.sum(), second.sum(), (1 - first).sum()], rtol=1e-6
-    )
+    np.testing.assert_allclose(sums, [first.sum(), 2 * first.sum(), second.sum(), (1 - first).sum()], rtol=1e-6)

@@ -72,9 +72,7 @@ class Compiled:
             file.write(self.cubin)
             file.flush()
             command = [tool, "-sass", "-fun", self.symbol, file.name]
-            text = subprocess.check_output(
-                command, env=os.environ | {"NVDISASM_PATH": str(tool.parent)}, text=True
-            )
+            text = subprocess.check_output(command, env=os.environ | {"NVDISASM_PATH": str(tool.parent)}, text=True)
         lines = re.findall(r"/\*(\w{4,})\*/\s+(?:@\S+ )?([\w.]+)(.*?) ?;", text)
         return [(int(address, 16), opcode, operands) for address, opcode, operands in lines]
 

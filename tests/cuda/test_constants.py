@@ -5,26 +5,26 @@ from importlib import import_module
 
 import pytest
 
-from gpufgt import _people_layout as people
-from gpufgt._background_state import Rules
 from gpufgt._cuda.source import read_source
-from gpufgt._people_layout import Trust
+from gpufgt._layouts import people
+from gpufgt._layouts.background import Rules
+from gpufgt._layouts.people import Trust
 
 # For each stage: a module, and the names that the two share. A module's name may start with an underscore.
 REPEATED = [
-    ("color", "_color_tables", "CENTRE SCALE OFFSET FLOAT32_FLOOR CONVERSION START STOP HEADER_SIZE"),
-    ("color", "_color_tables", "RGS LAB FLOAT_SLACK"),
+    ("color", "_layouts.color", "CENTRE SCALE OFFSET FLOAT32_FLOOR CONVERSION START STOP HEADER_SIZE"),
+    ("color", "_layouts.color", "RGS LAB FLOAT_SLACK"),
     ("color", "_cuda.color", "THREADS"),
-    ("background", "_background_state", "SLOTS PROBE_ROWS PROBE_COLUMNS CERTAIN FOREGROUND CALM ODDS"),
-    ("background", "_background_state", "LEAST_SUPPORT NEVER BANDWIDTH_UNIT CLIPPED DARK"),
+    ("background", "_layouts.background", "SLOTS PROBE_ROWS PROBE_COLUMNS CERTAIN FOREGROUND CALM ODDS"),
+    ("background", "_layouts.background", "LEAST_SUPPORT NEVER BANDWIDTH_UNIT CLIPPED DARK"),
     ("background", "_cuda.background", "VOTE_THREADS"),
-    ("people", "_people_layout", "ROWS COLUMNS BODY REACH_X REACH_Y REACH_HEIGHT AROUND RAMP TYPICAL FLOOR"),
-    ("people", "_people_layout", "BACKGROUND FOREGROUND OUTSIDE SOMEONE_ELSE DECISIVE"),
-    ("people", "_people_layout", "SEPARATOR_GIVE EDGE_GIVE PROBE_REACH"),
+    ("people", "_layouts.people", "ROWS COLUMNS BODY REACH_X REACH_Y REACH_HEIGHT AROUND RAMP TYPICAL FLOOR"),
+    ("people", "_layouts.people", "BACKGROUND FOREGROUND OUTSIDE SOMEONE_ELSE DECISIVE"),
+    ("people", "_layouts.people", "SEPARATOR_GIVE EDGE_GIVE PROBE_REACH"),
     ("arrangement", "_cuda.arrangement", "THREADS"),
-    ("tracker", "_tracker_layout", "DIRECTIONS FLAT FIRST_LEVEL LEVELS FIRST_TINT REDS YELLOWS BINS DIM"),
-    ("tracker", "_tracker_layout", "HALF_EDGE HALF_TINT EMPTY CELLS PITCH RADIUS MAX_SHIFT MAX_STRETCH"),
-    ("tracker", "_tracker_layout", "SPEED_UP SLOW_DOWN"),
+    ("tracker", "_layouts.tracker", "DIRECTIONS FLAT FIRST_LEVEL LEVELS FIRST_TINT REDS YELLOWS BINS DIM"),
+    ("tracker", "_layouts.tracker", "HALF_EDGE HALF_TINT EMPTY CELLS PITCH RADIUS MAX_SHIFT MAX_STRETCH"),
+    ("tracker", "_layouts.tracker", "SPEED_UP SLOW_DOWN"),
     ("tracker", "_cuda.tracker_bins", "TILE"),
     ("tracker", "_cpu.tracker_bins", "TAPS"),
     ("modes", "_cpu.modes", "FLAT_TOLERANCE SNAP"),
@@ -55,8 +55,7 @@ def test_the_order_of_fields():
     assert members("background", "enum Rule") == [field.upper() for field in Rules._fields]
     assert [constants("people")[field.upper()] for field in Trust._fields] == list(range(len(Trust._fields)))
     body, place = (
-        [getattr(people, name) for name in members("people", f"struct {struct}")]
-        for struct in ("Body", "Place")
+        [getattr(people, name) for name in members("people", f"struct {struct}")] for struct in ("Body", "Place")
     )
     assert body == list(range(people.BODY_SIZE))
     assert place == [0, 1, 2, 3, *range(6, people.PLACE_SIZE)]  # the three variances are one member

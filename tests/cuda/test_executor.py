@@ -30,11 +30,7 @@ BUGS = {
     "no barrier": ("__syncthreads(); /* filled */", "", "race on static shared"),
     "no barrier after atomics": ("__syncthreads(); /* counted */", "", "race on static shared"),
     "no warp barrier": ("__syncwarp();", "", "race on dynamic shared"),
-    "no shared atomic": (
-        "atomicAdd(&bins[tile[t] & 3], 1)",
-        "bins[tile[t] & 3] += 1",
-        "race on static shared",
-    ),
+    "no shared atomic": ("atomicAdd(&bins[tile[t] & 3], 1)", "bins[tile[t] & 3] += 1", "race on static shared"),
     "no global atomic": ("atomicAdd(&counts[t], bins[t])", "counts[t] += bins[t]", "race on counts.*another"),
     "write past the end": ("out[thread_index()]", "out[thread_index() + 1]", r"cu:17: write out of.* out,"),
     "read before the start": ("keys[thread_index()]", "keys[thread_index() - 1]", "byte -4 of keys"),

@@ -12,11 +12,7 @@ def log_density(points, targets, bandwidth, weights=None, kernel="gaussian", sca
     weights = np.ones(count) if weights is None else np.asarray(weights, float)
     widths = np.broadcast_to(bandwidth, dims) * np.broadcast_to(scales, count)[:, None]
     ball = dims / 2 * np.log(np.pi) - gammaln(dims / 2 + 1)
-    volume = {
-        "gaussian": dims / 2 * np.log(2 * np.pi),
-        "tophat": ball,
-        "epanechnikov": ball + np.log(2 / (dims + 2)),
-    }
+    volume = {"gaussian": dims / 2 * np.log(2 * np.pi), "tophat": ball, "epanechnikov": ball + np.log(2 / (dims + 2))}
     log_volumes = volume[kernel] + np.log(widths).sum(axis=1)
     logs = []
     for row, target in enumerate(np.asarray(targets, float).reshape(-1, dims)):
@@ -43,13 +39,8 @@ def folded_log_density(points, targets, bandwidth, axes, copies=3, **options):
             case ("wall", place):
                 images.append([column, 2 * place - column])
             case ("box", low, high):
-                images.append(
-                    [x + 2 * turn * (high - low) for turn in turns for x in (column, 2 * low - column)]
-                )
-    terms = [
-        log_density(points, np.stack(image, axis=1), bandwidth, **options)
-        for image in itertools.product(*images)
-    ]
+                images.append([x + 2 * turn * (high - low) for turn in turns for x in (column, 2 * low - column)])
+    terms = [log_density(points, np.stack(image, axis=1), bandwidth, **options) for image in itertools.product(*images)]
     return logsumexp(terms, axis=0)
 
 
@@ -57,9 +48,7 @@ def full_log_density(dataset, points, covariance, weights=None):
     """For SciPy's layout, with points in columns."""
     values, vectors = np.linalg.eigh(covariance)
     origin = dataset[:, :1]
-    return log_density(
-        (dataset - origin).T @ vectors, (points - origin).T @ vectors, np.sqrt(values), weights
-    )
+    return log_density((dataset - origin).T @ vectors, (points - origin).T @ vectors, np.sqrt(values), weights)
 
 
 def assert_logs_close(found, wanted, rtol=1e-6):

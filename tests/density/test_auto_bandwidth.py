@@ -25,9 +25,7 @@ def test_it_follows_the_scale_of_each_axis():
     assert_allclose(auto(POINTS * [1e-6, 1e4] + [0, 1.7e12]), auto(POINTS) * [1e-6, 1e4], rtol=0.03)
 
 
-@pytest.mark.parametrize(
-    "kind", ["outliers", "repeated rows", "rounded", "both", "zero weights", "constant axis"]
-)
+@pytest.mark.parametrize("kind", ["outliers", "repeated rows", "rounded", "both", "zero weights", "constant axis"])
 def test_flaws_in_the_data_hardly_move_it(kind):
     points, weights = {
         "outliers": (np.vstack([POINTS, [[1e9, 0], [30, -1e5]]]), None),

@@ -30,18 +30,14 @@ def test_scores_and_leave_one_out_on_the_fast_path(kernel, adaptive, device, to_
     scores, left_out = model.score_samples(to_device(points + 0.1)), model.score_samples_loo()
     assert type(scores) is type(left_out) is type(to_device(points))
     assert_logs_close(to_host(scores)[rows], log_density(points, points[rows] + 0.1, bandwidth, **options))
-    assert_logs_close(
-        to_host(left_out)[rows], log_density(points, points[rows], bandwidth, exclude=rows, **options)
-    )
+    assert_logs_close(to_host(left_out)[rows], log_density(points, points[rows], bandwidth, exclude=rows, **options))
 
 
 def test_abramsons_rule(device):
     points, weights = RandomState(0).standard_t(2, (200, 1)), RandomState(1).randint(0, 3, 200)
     model = KernelDensity(bandwidth=0.4, adaptive=True, device=device).fit(points, sample_weight=weights)
     pilot = np.exp(log_density(points, points[weights > 0], 0.4, weights))
-    assert_allclose(
-        model.scales_[weights > 0], np.sqrt(stats.gmean(pilot, weights=weights[weights > 0]) / pilot)
-    )
+    assert_allclose(model.scales_[weights > 0], np.sqrt(stats.gmean(pilot, weights=weights[weights > 0]) / pilot))
 
 
 @pytest.mark.parametrize("adaptive", [False, True])
@@ -49,9 +45,7 @@ def test_abramsons_rule(device):
 def test_bounds_and_periods(kernel, adaptive, device):
     random = RandomState(0)
     points, targets = random.rand(12, 3) * [1, 2, 3], random.rand(6, 3) * [1, 2, 4]
-    model = KernelDensity(
-        bandwidth=[0.3, 0.5, 0.7], kernel=kernel, adaptive=adaptive, device=device, **LIMITS
-    )
+    model = KernelDensity(bandwidth=[0.3, 0.5, 0.7], kernel=kernel, adaptive=adaptive, device=device, **LIMITS)
     model.fit(points + np.array([0, 4, 0]))
     options = {"copies": 2, "kernel": kernel, "scales": model.scales_ if adaptive else 1}
     wanted = folded_log_density(points, targets, model.bandwidth_, AXES, **options)
@@ -70,12 +64,7 @@ def test_bounds_and_periods_on_the_fast_path(adaptive, device, many):
     probes = np.array([[0, 0], [0.99, 1.99], [0.4, 1.5], [0, 1.4], [0.5, 0.5]])
     model = KernelDensity(bandwidth=[0.2, 0.04], bounds=[(0, 1), None], period=[None, 2], adaptive=adaptive)
     model.set_params(device=device).fit(points)
-    options = {
-        "bandwidth": [0.2, 0.04],
-        "axes": AXES[:2],
-        "copies": 1,
-        "scales": model.scales_ if adaptive else 1,
-    }
+    options = {"bandwidth": [0.2, 0.04], "axes": AXES[:2], "copies": 1, "scales": model.scales_ if adaptive else 1}
     targets = np.concatenate([probes, points])
     assert_logs_close(model.score_samples(targets)[:5], folded_log_density(points, probes, **options))
     wanted = folded_log_density(points, points[:5], exclude=range(5), **options)
@@ -98,9 +87,7 @@ def test_a_folded_density_integrates_to_one(limits, kernel, bandwidth):
 def test_gradient_is_the_slope_of_the_scores(kernel, adaptive, limits, device):
     random = RandomState(1)
     points, targets = random.rand(40, 3), 0.01 + 0.9 * random.rand(5, 3)
-    model = KernelDensity(
-        bandwidth=[0.5, 0.6, 0.7], kernel=kernel, adaptive=adaptive, device=device, **limits
-    )
+    model = KernelDensity(bandwidth=[0.5, 0.6, 0.7], kernel=kernel, adaptive=adaptive, device=device, **limits)
     model.fit(points, sample_weight=random.rand(40))
     steps = 1e-6 * np.stack([np.eye(3), -np.eye(3)])[:, None]
     ahead, behind = model.score_samples((targets[:, None] + steps).reshape(-1, 3)).reshape(2, 5, 3)
@@ -130,11 +117,7 @@ def test_samples_follow_the_folded_adaptive_density(limits, kernel):
 
 def test_other_kernels_and_metrics_go_to_scikit_learn(device, to_device):
     points, weights = RandomState(0).rand(30, 2), np.arange(30) % 3
-    for options in (
-        {"kernel": "linear"},
-        {"metric": "manhattan"},
-        {"metric": "minkowski", "metric_params": {"p": 3}},
-    ):
+    for options in ({"kernel": "linear"}, {"metric": "manhattan"}, {"metric": "minkowski", "metric_params": {"p": 3}}):
         ours = KernelDensity(rtol=0, **options).fit(to_device(points), sample_weight=weights)
         theirs = neighbors.KernelDensity(**options).fit(np.repeat(points, weights, axis=0))
         assert_allclose(to_host(ours.score_samples(to_device(points))), theirs.score_samples(points))
@@ -192,14 +175,9 @@ def test_bad_data(device, to_device):
 )
 def test_any_layout_and_degenerate_data(shape, dtype, stride, spread, bandwidth, kernel):
     random = RandomState(shape[0])
-    points, weights = (
-        (spread * random.randn(*shape)).astype(dtype)[::stride, ::stride],
-        random.rand(shape[0]) ** 30,
-    )
+    points, weights = ((spread * random.randn(*shape)).astype(dtype)[::stride, ::stride], random.rand(shape[0]) ** 30)
     model = KernelDensity(bandwidth=bandwidth, kernel=kernel).fit(points, sample_weight=weights)
-    assert_logs_close(
-        model.score_samples(points), log_density(points, points, bandwidth, weights, kernel), 1e-9
-    )
+    assert_logs_close(model.score_samples(points), log_density(points, points, bandwidth, weights, kernel), 1e-9)
     wanted = log_density(points, points, bandwidth, weights, kernel, exclude=range(len(points)))
     assert_logs_close(model.score_samples_loo(), wanted, 1e-9)
 

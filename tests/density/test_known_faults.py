@@ -15,38 +15,14 @@ HALVES = RandomState(0).randn(400, 2)
 # name: (points, weights, parameters, targets, log-densities)
 CASES = {
     "tail": (RandomState(2).randn(100, 3), None, {"bandwidth": 0.2}, [[0, -6, 6]], [-539.1374785744]),
-    "zero weights": (
-        HALVES,
-        HALVES[:, 0] > 0,
-        {"bandwidth": 0.5},
-        [[-2, 0], [0, 0]],
-        [-11.8277843869, -2.0642212027],
-    ),
+    "zero weights": (HALVES, HALVES[:, 0] > 0, {"bandwidth": 0.5}, [[-2, 0], [0, 0]], [-11.8277843869, -2.0642212027]),
     "dominant weight": ([[0], [1], [2]], [1, 1e-20, 1e-20], {}, [[0]], [-0.9189385332]),
     "flat data": ([[0, 1], [1, 1], [2, 1]], None, {"bandwidth": 0.5}, [[1, 1]], [-1.3106502277]),
     "each axis": ([[0, 0], [1, 100]], None, {"bandwidth": [0.5, 50]}, [[0, 0]], [-5.7317501439]),
-    "boundary": (
-        (np.arange(20)[:, None] + 0.5) / 20,
-        None,
-        {"bandwidth": 0.1, "bounds": [(0, 1)]},
-        [[0]],
-        [0],
-    ),
+    "boundary": ((np.arange(20)[:, None] + 0.5) / 20, None, {"bandwidth": 0.1, "bounds": [(0, 1)]}, [[0]], [0]),
     "periodic": ([[357], [358], [359]], None, {"bandwidth": 2, "period": [360]}, [[1]], [-2.6462984813]),
-    "outlier": (
-        np.append(RandomState(0).randn(100), 1e5)[:, None],
-        None,
-        {"bandwidth": 0.3},
-        [[0]],
-        [-0.9412452851],
-    ),
-    "float32": (
-        np.float32([[500000], [500100]]),
-        None,
-        {"bandwidth": 10},
-        np.float32([[500030]]),
-        [-8.4146708047],
-    ),
+    "outlier": (np.append(RandomState(0).randn(100), 1e5)[:, None], None, {"bandwidth": 0.3}, [[0]], [-0.9412452851]),
+    "float32": (np.float32([[500000], [500100]]), None, {"bandwidth": 10}, np.float32([[500030]]), [-8.4146708047]),
     "far tail": ([[0], [1]], None, {}, [[70]], [-2382.1120857138]),
 }
 
@@ -69,16 +45,11 @@ def test_reported_value_among_many_points(name, device, many):
     assert_logs_close(model.score_samples(np.concatenate([targets, points]))[: len(wanted)], wanted)
 
 
-@pytest.mark.parametrize(
-    "kind", ["normal", "heavy tails", "zero weights", "dominant weight", "flat", "float32"]
-)
+@pytest.mark.parametrize("kind", ["normal", "heavy tails", "zero weights", "dominant weight", "flat", "float32"])
 def test_distinct_points_from_the_core_to_the_far_tail(kind, device, many):
     random = RandomState(3)
     points = random.standard_t(2, (many, 2)) if kind == "heavy tails" else random.randn(many, 2)
-    weights = {
-        "zero weights": 1.0 * (points[:, 0] > 0),
-        "dominant weight": np.append(1, np.full(many - 1, 1e-20)),
-    }
+    weights = {"zero weights": 1.0 * (points[:, 0] > 0), "dominant weight": np.append(1, np.full(many - 1, 1e-20))}
     points[-1] = 1e5
     probes = np.concatenate([points[:10], random.randn(20, 2) * np.geomspace(1, 300, 20)[:, None]])
     if kind == "flat":
@@ -100,9 +71,7 @@ def test_underflow_and_large_offset(device, many):
         probes = 1.7e12 + np.array([[0, 2, 6, 100.0]] * dims)
         kde = gaussian_kde(stamps, device=device)
         covariance = np.atleast_2d(np.cov(stamps - 1.7e12)) * many ** (-2 / (dims + 4))
-        assert_logs_close(
-            kde.logpdf(np.hstack([probes, stamps]))[:4], full_log_density(stamps, probes, covariance)
-        )
+        assert_logs_close(kde.logpdf(np.hstack([probes, stamps]))[:4], full_log_density(stamps, probes, covariance))
 
 
 def test_a_dominant_weight_leaves_a_covariance(device):
@@ -115,15 +84,8 @@ def test_a_dominant_weight_leaves_a_covariance(device):
 def test_collinear_data_is_always_refused(count, seeds):
     for seed in range(seeds):
         t = RandomState(seed).randn(count)
-        for data in (
-            [t, 2.5 * t],
-            np.float32([t + 100, 2.3 * t]),
-            [t + 1e10, 0.3 * t],
-            [t, np.full(count, 0.1)],
-        ):
-            with pytest.raises(
-                np.linalg.LinAlgError, match=r"^The data appears to lie in a lower.*KernelDensity"
-            ):
+        for data in ([t, 2.5 * t], np.float32([t + 100, 2.3 * t]), [t + 1e10, 0.3 * t], [t, np.full(count, 0.1)]):
+            with pytest.raises(np.linalg.LinAlgError, match=r"^The data appears to lie in a lower.*KernelDensity"):
                 gaussian_kde(data)
         assert gaussian_kde([t, 2.5 * t + 1e-5 * t[::-1]]).covariance.shape == (2, 2)
 
@@ -154,9 +116,7 @@ def test_ties_do_not_collapse_the_automatic_bandwidth(count):
 def test_bounds_and_periods_among_distinct_points(device, many):
     points = RandomState(0).rand(many, 2) * [1, 40] + [0, 319]
     probes = np.array([[0, 1], [1, 359.5], [0.5, 160], [0.02, 340]])
-    model = KernelDensity(bandwidth=[0.1, 2], bounds=[(0, 1), None], period=[None, 360], device=device).fit(
-        points
-    )
+    model = KernelDensity(bandwidth=[0.1, 2], bounds=[(0, 1), None], period=[None, 360], device=device).fit(points)
     wanted = folded_log_density(points, probes, [0.1, 2], [("box", 0, 1), ("period", 360)], copies=1)
     assert_logs_close(model.score_samples(np.concatenate([probes, points]))[:4], wanted)
 
@@ -169,9 +129,7 @@ def test_gradient_in_the_tail(device, many):
 
 
 def test_tail_mass():
-    assert gaussian_kde([0, 1, 3.0]).integrate_box_1d(20, np.inf) == pytest.approx(
-        1.7475070e-44, rel=1e-7, abs=0
-    )
+    assert gaussian_kde([0, 1, 3.0]).integrate_box_1d(20, np.inf) == pytest.approx(1.7475070e-44, rel=1e-7, abs=0)
     data = RandomState(0).randn(100_000)
     kde = gaussian_kde(data)
     wanted = logsumexp(log_ndtr((data - 6.5) / np.sqrt(kde.covariance[0, 0]))) - np.log(len(data))
@@ -182,10 +140,7 @@ def test_tail_mass():
 def test_pickling_and_aliasing(small, device, to_device, many):
     data = np.array([0, 1, 3.0]) if small else RandomState(0).randn(many)
     targets, shared, weights = data + 0.1, to_device(data.copy()), to_device(np.ones(len(data)))
-    kde, model = (
-        gaussian_kde(shared, 0.5, weights),
-        KernelDensity().fit(shared[:, None], sample_weight=weights),
-    )
+    kde, model = (gaussian_kde(shared, 0.5, weights), KernelDensity().fit(shared[:, None], sample_weight=weights))
     shared += 5
     weights[0] = 100
     found = kde.logpdf(targets), model.score_samples(targets[:, None])

@@ -29,9 +29,7 @@ def test_weighted_full_covariance_on_the_fast_path(dims, rtol, device, to_device
     assert_allclose(kde.covariance, original.covariance, rtol=1e-12)
     found = kde.logpdf(to_device(np.hstack([probes, data])))
     assert type(found) is type(kde.dataset) is type(to_device(data))
-    assert_logs_close(
-        to_host(found)[:20], full_log_density(data, probes, kde.covariance, weights), rtol or 1e-11
-    )
+    assert_logs_close(to_host(found)[:20], full_log_density(data, probes, kde.covariance, weights), rtol or 1e-11)
 
 
 def test_expansions_and_tails_on_the_host_executor(hostcuda):
@@ -47,18 +45,7 @@ def test_expansions_and_tails_on_the_host_executor(hostcuda):
 def test_every_method_agrees_with_scipy(device, to_device):
     data, weights, points = correlated(3, 40), RandomState(1).rand(40), correlated(3, 7)
     ours, theirs = gaussian_kde(to_device(data), 0.7, weights), stats.gaussian_kde(data, 0.7, weights)
-    for name in (
-        "d",
-        "n",
-        "neff",
-        "factor",
-        "covariance",
-        "inv_cov",
-        "cho_cov",
-        "log_det",
-        "weights",
-        "dataset",
-    ):
+    for name in ("d", "n", "neff", "factor", "covariance", "inv_cov", "cho_cov", "log_det", "weights", "dataset"):
         assert_allclose(to_host(getattr(ours, name)), getattr(theirs, name), rtol=1e-11)
     for name in ("__call__", "evaluate", "pdf", "logpdf"):
         for layout in (points, np.asfortranarray(points), points[:, 0], points[:, ::2], points[:, :0]):
@@ -66,9 +53,7 @@ def test_every_method_agrees_with_scipy(device, to_device):
     assert_allclose(to_host(ours(to_device(points.T).T)), theirs(points), rtol=1e-11)
     assert_allclose(to_host(ours.resample(9, seed=4)), theirs.resample(9, seed=4), rtol=1e-11)
     assert_allclose(ours.integrate_kde(theirs), theirs.integrate_kde(theirs), rtol=1e-11)
-    assert_allclose(
-        ours.integrate_gaussian(data[:, 0], np.eye(3)), theirs.integrate_gaussian(data[:, 0], np.eye(3))
-    )
+    assert_allclose(ours.integrate_gaussian(data[:, 0], np.eye(3)), theirs.integrate_gaussian(data[:, 0], np.eye(3)))
     box = [9, 8, -np.inf], [11, 10.5, 10]
     assert ours.integrate_box(*box, rng=0) == pytest.approx(theirs.integrate_box(*box, rng=0), abs=2e-5)
     marginal = ours.marginal([-1, 0])
@@ -160,14 +145,8 @@ def test_any_layout_gives_scipys_values(dims, count, dtype, order, stride, scale
 
 def test_moments_and_maps_about_any_centre(device, to_device):
     data, weights, centre = correlated(3, 9000), RandomState(1).rand(9000), np.array([1.0, -2, 30])
-    loops, offsets, matrix = (
-        choose_device(device).loops("covariance"),
-        data - centre[:, None],
-        np.tri(3) * [1, 2, 3],
-    )
+    loops, offsets, matrix = (choose_device(device).loops("covariance"), data - centre[:, None], np.tri(3) * [1, 2, 3])
     first, second = loops.moments(to_device(data), to_device(weights), centre)
     assert_allclose(first, offsets @ weights, rtol=1e-12)
     assert_allclose(second, offsets * weights @ offsets.T, rtol=1e-12)
-    assert_allclose(
-        to_host(loops.multiply(to_device(data), centre, matrix)), (matrix @ offsets).T, atol=1e-12
-    )
+    assert_allclose(to_host(loops.multiply(to_device(data), centre, matrix)), (matrix @ offsets).T, atol=1e-12)

@@ -206,20 +206,7 @@ def _add_operator(name: str, function: Callable[..., Any]) -> None:
 
 for _name in ("neg", "pos", "abs", "invert", "lt", "le", "eq", "ne", "ge", "gt"):
     _add_operator(_name, getattr(operator, _name))
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"):
     for _variant in (_name, f"r{_name}", f"i{_name}"):
         _add_operator(_variant, getattr(np.ndarray, f"__{_variant}__"))
 _add_operator("divmod", divmod)

@@ -41,9 +41,7 @@ def why_unavailable() -> str | None:
 @cache
 def build_executor() -> Path:
     """The shared library that schedules fibers and checks their memory accesses."""
-    return _build(
-        '#include "scheduler.cpp"\n#include "memory_checks.cpp"\n', ("-O2", "-Wl,-Bsymbolic-functions")
-    )
+    return _build('#include "scheduler.cpp"\n#include "memory_checks.cpp"\n', ("-O2", "-Wl,-Bsymbolic-functions"))
 
 
 def build_kernel(source: str, expression: str, options: tuple[str, ...]) -> Path:

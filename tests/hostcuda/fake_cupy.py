@@ -26,23 +26,12 @@ _NEED_LIBRARIES = {
     *("convolve", "correlate", "polyfit", "roots", "linalg", "fft", "random"),
 }
 _CREATORS = {"zeros", "ones", "full", "arange", "linspace", "eye", "identity", "indices", "tri"}
-_QUERIES = {
-    "shape",
-    "ndim",
-    "size",
-    "result_type",
-    "can_cast",
-    "isscalar",
-    "shares_memory",
-    "may_share_memory",
-}
+_QUERIES = {"shape", "ndim", "size", "result_type", "can_cast", "isscalar", "shares_memory", "may_share_memory"}
 
 
 def array(obj: Any, dtype: Any = None, copy: bool | None = True, order: str = "K") -> ndarray:
     if isinstance(obj, ndarray):
-        values = np.array(
-            obj._values, dtype, copy=copy or obj.device.id != cuda.Device().id or None, order=order
-        )
+        values = np.array(obj._values, dtype, copy=copy or obj.device.id != cuda.Device().id or None, order=order)
         card.current().array_operations += values is not obj._values
         return obj if values is obj._values else ndarray(values)
     if isinstance(obj, list | tuple) and obj and all(isinstance(item, ndarray) for item in obj):
@@ -111,11 +100,7 @@ class _Ufunc:
 
 
 def _holds_device_array(value: Any) -> bool:
-    return (
-        any(map(_holds_device_array, value))
-        if isinstance(value, list | tuple)
-        else isinstance(value, ndarray)
-    )
+    return any(map(_holds_device_array, value)) if isinstance(value, list | tuple) else isinstance(value, ndarray)
 
 
 @cache

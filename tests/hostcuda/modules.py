@@ -118,10 +118,7 @@ class RawKernel:
         if is_pointer:
             matches = argument is None or (isinstance(argument, ndarray) and argument.dtype == dtype)
         elif dtype.kind == "V":
-            matches = isinstance(argument, np.ndarray) and (argument.size, argument.nbytes) == (
-                1,
-                dtype.itemsize,
-            )
+            matches = isinstance(argument, np.ndarray) and (argument.size, argument.nbytes) == (1, dtype.itemsize)
         else:
             matches = isinstance(argument, np.generic) and argument.dtype == dtype
         if not matches:
@@ -135,9 +132,7 @@ def _executor() -> ctypes.PyDLL:
 
 
 @cache
-def load_kernel(
-    source: str, expression: str, options: tuple[str, ...]
-) -> tuple[Path, _CompiledKernel, list[str]]:
+def load_kernel(source: str, expression: str, options: tuple[str, ...]) -> tuple[Path, _CompiledKernel, list[str]]:
     library = build_kernel(source, expression, options)
     compiled = _CompiledKernel.in_dll(ctypes.PyDLL(library), "compiled_kernel")
     description = ctypes.create_string_buffer(1024)

@@ -33,10 +33,7 @@ Place = tuple[str, int]
 _SURVIVED, _CAUGHT, _UNCOMPILABLE, _BROKEN = range(4)  # exit codes
 _RULES = {
     "barrier": (r"__sync(threads|warp)\(\)", lambda found: "void()"),
-    "atomic": (
-        r"atomicAdd\(",
-        lambda found: "[](auto* at, auto v) { auto old = *at; *at += v; return old; }(",
-    ),
+    "atomic": (r"atomicAdd\(", lambda found: "[](auto* at, auto v) { auto old = *at; *at += v; return old; }("),
     "sign": (r"(?<= )[+-](?==? )", lambda found: "-" if found == "+" else "+"),
     "negation": (r"(?<=[ (])-(?=[\w(])", lambda found: "+"),
 }
@@ -133,9 +130,7 @@ class MutationRun:
             elif status != _UNCOMPILABLE:  # as when a sum of a pointer and an index is flipped
                 caught += 1  # by a failure, a crash or a timeout
         stages = [file.stem for file in self._files if file.suffix == ".cu"]
-        idle = sorted(
-            {name for stage in stages for name in declarations(read_source(stage))} - self._launched
-        )
+        idle = sorted({name for stage in stages for name in declarations(read_source(stage))} - self._launched)
         print(f"{caught} of {caught + survivors} mutants caught; kernels never launched: {idle}")
         return survivors + len(idle)
 
@@ -162,19 +157,13 @@ class MutationRun:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--file", action="append", help="mutate only this file of kernels/; may be repeated")
-    parser.add_argument(
-        "--sample", action="store_true", help="only the first mutant of each kind in each file"
-    )
+    parser.add_argument("--sample", action="store_true", help="only the first mutant of each kind in each file")
     options, pytest_arguments = parser.parse_known_args()
     directory = kernel_directory()
     files = [directory / name for name in options.file] if options.file else sorted(directory.glob("*.cu*"))
-    return pytest.main(
-        ["-m", "hostcuda", "-q", *pytest_arguments], plugins=[MutationRun(files, options.sample)]
-    )
+    return pytest.main(["-m", "hostcuda", "-q", *pytest_arguments], plugins=[MutationRun(files, options.sample)])
 
 
 if __name__ == "__main__":

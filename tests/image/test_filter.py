@@ -105,9 +105,7 @@ def test_missing_value_markers_leave_the_rest_exact():
     )
 
 
-@pytest.mark.parametrize(
-    ("dtype", "white"), [(np.uint8, 255), (np.uint16, 65535), (np.uint16, 4095), (float, 1)]
-)
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint8, 255), (np.uint16, 65535), (np.uint16, 4095), (float, 1)])
 def test_defaults_remove_noise_and_keep_the_edge(dtype, white):
     clean = np.where(np.arange(60) < 30, 0.1, 0.9) * np.ones((40, 1))
     noisy = ((clean + np.random.default_rng(0).normal(0, 0.015, clean.shape)) * white).astype(dtype)

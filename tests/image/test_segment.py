@@ -45,9 +45,7 @@ def reference_regions(modes, travel, spatial_reach, colour_reach, sizes):
     links = list(zip(first[near], second[near], strict=True))
 
     def names():
-        labels = connected_components(coo_array((np.ones(len(links)), np.array(links).T), (index.size,) * 2))[
-            1
-        ]
+        labels = connected_components(coo_array((np.ones(len(links)), np.array(links).T), (index.size,) * 2))[1]
         return np.unique(labels, return_index=True)[1][labels]
 
     for size in sizes:
@@ -55,9 +53,7 @@ def reference_regions(modes, travel, spatial_reach, colour_reach, sizes):
         means = {name: np.floor(np.floor(colours[labels == name]).mean(axis=0)) for name in set(labels)}
         for name in (name for name in means if (labels == name).sum() < size):
             others = {*labels[second[labels[first] == name]], *labels[first[labels[second] == name]]} - {name}
-            links.append(
-                (name, min((((means[name] - means[other]) ** 2).sum(), other) for other in others)[1])
-            )
+            links.append((name, min((((means[name] - means[other]) ** 2).sum(), other) for other in others)[1]))
     return names().reshape(index.shape)
 
 
@@ -139,6 +135,14 @@ def test_a_speck_joins_the_neighbour_nearest_in_colour(device):
     np.testing.assert_array_equal(mean_shift_segment(photo, min_size=10, device=device), photo > 0)
 
 
+@pytest.mark.parametrize(("side", "min_size"), [(2, None), (2, 40), (4, None), (5, None)])
+def test_a_speck_in_noise_is_a_region_only_if_large_enough(device, side, min_size):
+    photo = np.random.default_rng(1).integers(172, 189, (37, 45, 3), np.uint8)
+    photo[10 : 10 + side, 20 : 20 + side] = 10
+    labels = mean_shift_segment(photo, 4, min_size=min_size, device=device)
+    np.testing.assert_array_equal(labels, (photo[:, :, 0] == 10) & (side == 5))
+
+
 def test_a_texture_is_one_region_and_a_faint_step_is_two():
     photo = np.full((240, 240, 3), 200, np.uint8)
     photo[120:] = 225
@@ -176,9 +180,7 @@ def test_a_border_is_worth_what_the_formula_says():
 def test_any_photo(device, size, channels, dtype, levels, min_size, range_radius, coarseness):
     photo = np.random.default_rng(0).integers(levels, size=size + channels).astype(dtype)[::-1]
     photo.flags.writeable = False
-    labels = mean_shift_segment(
-        photo, 2, range_radius, min_size=min_size, coarseness=coarseness, device=device
-    )
+    labels = mean_shift_segment(photo, 2, range_radius, min_size=min_size, coarseness=coarseness, device=device)
     assert (labels.shape, labels.dtype) == (size, np.int32)
     names, firsts, areas = np.unique(labels, return_index=True, return_counts=True)
     assert names.tolist() == list(range(len(names))) and (np.diff(firsts) > 0).all()

@@ -14,9 +14,7 @@ NAMES = {
 }
 # Ours are imported first, so that they subclass the originals.
 SWAPS = [
-    (module, name, getattr(module, name), getattr(gpufgt, name))
-    for module, names in NAMES.items()
-    for name in names
+    (module, name, getattr(module, name), getattr(gpufgt, name)) for module, names in NAMES.items() for name in names
 ]
 
 

@@ -10,24 +10,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gpufgt
 
-SUITES = [
-    "scipy.stats.tests.test_kdeoth",
-    "sklearn.neighbors.tests.test_kde",
-    "sklearn.cluster.tests.test_mean_shift",
-]
+SUITES = ["scipy.stats.tests.test_kdeoth", "sklearn.neighbors.tests.test_kde", "sklearn.cluster.tests.test_mean_shift"]
 
 
 def test_the_originals_test_files_pass(tmp_path):
     root = str(Path(__file__).parents[2])
     environment = os.environ | {"PYTHONPATH": root, "SKLEARN_RUN_FLOAT32_TESTS": "1", "PYTEST_ADDOPTS": ""}
-    options = [
-        "-v",
-        "-p",
-        "tests.peers.swap_plugin",
-        "-p",
-        "no:cacheprovider",
-        f"--basetemp={tmp_path / 'files'}",
-    ]
+    options = ["-v", "-p", "tests.peers.swap_plugin", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'files'}"]
     command = [sys.executable, "-m", "pytest", *options, "--pyargs", *SUITES]
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-4000:] + run.stderr

@@ -21,28 +21,19 @@ def ours(sources, targets, weights, bandwidth, **options):
 
 def dense(sources, targets, weights, bandwidth, source_scales=1.0, target_scales=None):
     sources, targets = (points[:, None] if points.ndim == 1 else points for points in (sources, targets))
-    squares = (((targets[:, None].double() - sources.double()) / bandwidth) ** 2).sum(
-        dim=2
-    ) / source_scales**2
+    squares = (((targets[:, None].double() - sources.double()) / bandwidth) ** 2).sum(dim=2) / source_scales**2
     kernel = torch.exp(-0.5 * (squares if target_scales is None else squares / target_scales[:, None] ** 2))
     return kernel.sum(dim=1) if weights is None else kernel @ weights.double()
 
 
 def tracked(*arrays):
-    return [
-        None if array is None else torch.tensor(np.asarray(array), requires_grad=True) for array in arrays
-    ]
+    return [None if array is None else torch.tensor(np.asarray(array), requires_grad=True) for array in arrays]
 
 
 def problem(count, dims, columns=(2,), per_axis=True):
     rng = np.random.default_rng(count + dims)
     sources, targets = rng.normal(size=(count, dims)), rng.normal(size=(count - 1, dims))
-    return (
-        sources,
-        targets,
-        rng.normal(size=(count, *columns)),
-        rng.uniform(0.6, 1.1, dims if per_axis else ()),
-    )
+    return (sources, targets, rng.normal(size=(count, *columns)), rng.uniform(0.6, 1.1, dims if per_axis else ()))
 
 
 def gradients(function, tensors, **options):
@@ -71,9 +62,7 @@ def test_gradcheck_on_the_fast_path(dims):
     sources, targets, weights, bandwidth = arrays = problem(20_000, dims)
     routes = GaussTransform(sources, weights, bandwidth=bandwidth, eps=1e-11).explain(targets).routes
     assert routes["hermite-taylor"] > 0
-    assert gradcheck(
-        lambda *tensors: ours(*tensors, eps=1e-11), tracked(*arrays), fast_mode=True, atol=1e-9, eps=1e-4
-    )
+    assert gradcheck(lambda *tensors: ours(*tensors, eps=1e-11), tracked(*arrays), fast_mode=True, atol=1e-9, eps=1e-4)
 
 
 @pytest.mark.parametrize("method", ["direct", "near", "hermite", "taylor", "hermite-taylor"])
@@ -96,9 +85,7 @@ def test_one_argument_among_numpy_arrays(name):
     columns=st.sampled_from([None, (), (0,), (1,), (3,)]),
     per_axis=st.booleans(),
     dtype=st.sampled_from([torch.float32, torch.float64]),
-    needs=st.lists(st.booleans(), min_size=4, max_size=4).filter(
-        lambda needs: needs[0] or needs[1] or needs[3]
-    ),
+    needs=st.lists(st.booleans(), min_size=4, max_size=4).filter(lambda needs: needs[0] or needs[1] or needs[3]),
 )
 def test_any_shape_dtype_and_choice_of_gradients(counts, shape, columns, per_axis, dtype, needs):
     generator = torch.Generator().manual_seed(0)

@@ -155,11 +155,7 @@ def test_tasks_run_on_the_chosen_device(hostcuda):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client
 
@@ -179,10 +175,7 @@ def test_a_cluster_exchanges_summaries_and_not_points(client):
 
 
 def test_a_worker_killed_mid_run_changes_nothing(client, tmp_path):
-    points, last_words = (
-        da.random.default_rng(2).random((480_000, 2), chunks=(20_000, 2)),
-        tmp_path / "killed",
-    )
+    points, last_words = (da.random.default_rng(2).random((480_000, 2), chunks=(20_000, 2)), tmp_path / "killed")
 
     def load_or_die(block):
         """The first worker to come to its fourth chunk dies, and takes its summaries with it."""

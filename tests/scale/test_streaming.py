@@ -85,8 +85,7 @@ def test_tiles_that_are_sparse_in_every_chunk_still_condense(reads):
 
 
 @pytest.mark.parametrize(
-    ("dims", "bandwidth", "method"),
-    [(2, 1e-3, "auto"), (5, 0.4, "auto"), (2, 0.1, "near"), (2, 1.0, "direct")],
+    ("dims", "bandwidth", "method"), [(2, 1e-3, "auto"), (5, 0.4, "auto"), (2, 0.1, "near"), (2, 1.0, "direct")]
 )
 def test_chunk_pairs_serve_the_rest(dims, bandwidth, method, reads):
     sources, weights = cloud(12_000, dims)
@@ -99,9 +98,7 @@ def test_chunk_pairs_serve_the_rest(dims, bandwidth, method, reads):
 @pytest.mark.parametrize("method", ["hermite", "taylor", "hermite-taylor"])
 def test_forced_routes(method):
     sources, weights = np.random.default_rng(0).normal(size=(2, 30_000, 2))
-    result = gauss_transform(
-        sources, sources[:900], weights, bandwidth=0.5, method=method, max_memory=6 * MIB
-    )
+    result = gauss_transform(sources, sources[:900], weights, bandwidth=0.5, method=method, max_memory=6 * MIB)
     assert_contract(result, sources, sources[:900], weights, 0.5, 1e-6)
 
 
@@ -120,9 +117,7 @@ def test_scales(side):
     points, scales = cloud(7000, 2)[0], np.random.default_rng(1).uniform(0.7, 1.3, 7000)
     result = gauss_transform(points, points, bandwidth=0.05, max_memory=MIB, **{side: scales})
     rows = spread(len(points))
-    expected = direct(
-        points, points[rows], None, 0.05, **{side: scales[rows] if "target" in side else scales}
-    )
+    expected = direct(points, points[rows], None, 0.05, **{side: scales[rows] if "target" in side else scales})
     assert abs(result[rows] - expected).max() <= 1e-6 * expected.max()
 
 
@@ -176,11 +171,7 @@ def test_bad_sources_raise_even_without_targets():
         ({"out": np.broadcast_to(0.0, 5)}, ValueError, "read-only"),
         ({"max_memory": MIB, "weights": np.ones(4)}, ValueError, r"weights must have shape \(5,\)"),
         ({"max_memory": MIB, "weights": np.ones(5, complex)}, TypeError, "real numbers"),
-        (
-            {"max_memory": MIB, "target_scales": np.ones(6)},
-            ValueError,
-            r"target_scales must have shape \(5,\)",
-        ),
+        ({"max_memory": MIB, "target_scales": np.ones(6)}, ValueError, r"target_scales must have shape \(5,\)"),
         ({"max_memory": MIB, "method": "fast"}, ValueError, "method must be"),
         ({"max_memory": MIB, "device": "tpu"}, ValueError, "device must be"),
     ],
@@ -203,9 +194,7 @@ def test_mapped_files_stream_unasked(tmp_path, reads):
     file = mapped(tmp_path / "sources", sources)
     out = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", np.float64, (5000,))
     assert gauss_transform(np.asarray(file), file[:5000], bandwidth=9.0, out=out) is out
-    np.testing.assert_array_equal(
-        gauss_transform(file, file[:5000], bandwidth=9.0), np.load(tmp_path / "out.npy")
-    )
+    np.testing.assert_array_equal(gauss_transform(file, file[:5000], bandwidth=9.0), np.load(tmp_path / "out.npy"))
     assert len(reads["summarise"]) == 2
     assert_contract(out[:3], sources, sources[:3], None, 9.0, 1e-6)
 

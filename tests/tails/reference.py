@@ -46,9 +46,7 @@ def assert_logs(got, wanted, rtol, bandwidth=None):
 def assert_within(got, wanted, allowed):
     got = to_host(got)
     assert got.shape == wanted.shape
-    assert (abs(got - wanted) <= allowed).all(), (
-        f"{np.max(abs(got - wanted) / allowed):.3g} times the allowance"
-    )
+    assert (abs(got - wanted) <= allowed).all(), f"{np.max(abs(got - wanted) / allowed):.3g} times the allowance"
 
 
 def cloud(kind, rng, count, dims):

@@ -20,9 +20,7 @@ from tests.tails.reference import KINDS, assert_logs, cloud, exact_logs
 def walked(monkeypatch):
     """How many targets each call left to the tree."""
     counts, walk = [], LogSum._walk
-    monkeypatch.setattr(
-        LogSum, "_walk", lambda self, rest, *more: counts.append(len(rest)) or walk(self, rest, *more)
-    )
+    monkeypatch.setattr(LogSum, "_walk", lambda self, rest, *more: counts.append(len(rest)) or walk(self, rest, *more))
     return counts
 
 
@@ -37,13 +35,7 @@ def scene(kind, dims, count):
 
 @pytest.mark.parametrize(
     ("kind", "dims", "rtol"),
-    [
-        ("outliers", 1, 1e-8),
-        ("square", 2, 1e-6),
-        ("offset", 2, 1e-2),
-        ("duplicates", 2, 1e-6),
-        ("square", 3, 1e-2),
-    ],
+    [("outliers", 1, 1e-8), ("square", 2, 1e-6), ("offset", 2, 1e-2), ("duplicates", 2, 1e-6), ("square", 3, 1e-2)],
 )
 def test_the_fast_pass_takes_the_core_and_the_tree_the_tails(device, walked, kind, dims, rtol):
     points, targets, weights, bandwidth = scene(kind, dims, 1600)
@@ -74,18 +66,13 @@ def test_gradient_and_leave_one_out(walked, dims, scaled):
     wanted = exact_logs(points, points[rows], weights, bandwidth, scales, exclude=rows)
     assert_logs(sums.leave_one_out(1e-4)[rows], wanted, 1e-4)
     wanted = exact_logs(points, targets[rows], weights, bandwidth, scales, exclude=rows)
-    assert_logs(
-        sums.evaluate(targets, 1e-4, gradient=True, exclude=np.arange(4000))[rows], wanted, 1e-4, bandwidth
-    )
+    assert_logs(sums.evaluate(targets, 1e-4, gradient=True, exclude=np.arange(4000))[rows], wanted, 1e-4, bandwidth)
     assert max(walked) < 2000
 
 
 def test_leave_one_out_with_a_gradient_on_each_device(device, to_device):
     points, _, weights, bandwidth = scene("outliers", 2, 1100)
-    sums, rows = (
-        LogSum(to_device(points), to_device(weights), bandwidth, choose_device(device)),
-        np.arange(1100),
-    )
+    sums, rows = (LogSum(to_device(points), to_device(weights), bandwidth, choose_device(device)), np.arange(1100))
     got = to_host(sums.evaluate(points, gradient=True, exclude=to_device(rows)))
     assert_logs(got, exact_logs(points, points, weights, bandwidth, exclude=rows), 1e-6, bandwidth)
 
@@ -103,9 +90,7 @@ def test_known_values(padding):
     scales, allowed = np.array([0.1, 0.1, 2]), 1e-6 if padding else 1e-10
     assert log([0, 1], [0.5, 0.5], 70) == pytest.approx(-2382.1120857138, abs=allowed)
     assert log([0, 1, 2], [1, 1e-20, 1e-20], 0) == pytest.approx(-0.9189385332, abs=allowed)
-    assert log([0, 0.1, 5], 1 / (3 * scales), 3, source_scales=scales) == pytest.approx(
-        -3.2106980024, abs=allowed
-    )
+    assert log([0, 0.1, 5], 1 / (3 * scales), 3, source_scales=scales) == pytest.approx(-3.2106980024, abs=allowed)
 
 
 @pytest.mark.parametrize("options", [{"rtol": 0}, {"method": "direct"}])
@@ -130,9 +115,7 @@ def test_columns_and_empty_sums(device, count):
 
 def test_device_arrays_stay_on_their_device(cuda):
     points, targets, weights, bandwidth = scene("normal", 2, 150)
-    got = GaussTransform(cuda.asarray(points), cuda.asarray(weights), bandwidth=bandwidth).log(
-        cuda.asarray(targets)
-    )
+    got = GaussTransform(cuda.asarray(points), cuda.asarray(weights), bandwidth=bandwidth).log(cuda.asarray(targets))
     assert isinstance(got, cuda.ndarray)
     assert_logs(got, exact_logs(points, targets, weights, bandwidth), 0)
 
@@ -180,9 +163,7 @@ def test_tiny_calls_compile_nothing():
 def test_any_input(kind, dims, count, target_count, rtol, bandwidth, dtype):
     rng = np.random.default_rng(count)
     points = np.asfortranarray(cloud(kind, rng, count, dims).astype(dtype))
-    targets = (cloud(kind, rng, target_count, dims) + rng.standard_t(2, (target_count, dims))).astype(dtype)[
-        ::-1
-    ]
+    targets = (cloud(kind, rng, target_count, dims) + rng.standard_t(2, (target_count, dims))).astype(dtype)[::-1]
     points.flags.writeable = False
     got = GaussTransform(points, bandwidth=bandwidth).log(targets, rtol)
     assert_logs(got[-100:], exact_logs(points, targets[-100:], np.ones(count), bandwidth), rtol)

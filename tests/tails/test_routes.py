@@ -26,13 +26,7 @@ def interpolated_share(device, points, weights, targets, bandwidth, rtol, gradie
 
 @pytest.mark.parametrize(
     ("dims", "rtol", "gradient", "width"),
-    [
-        (1, 1e-9, True, 4),
-        (2, 1e-2, False, 9),
-        (2, 1e-6, True, 3.5),
-        (3, 1e-3, False, 2.2),
-        (3, 1e-6, True, 1.2),
-    ],
+    [(1, 1e-9, True, 4), (2, 1e-2, False, 9), (2, 1e-6, True, 3.5), (3, 1e-3, False, 2.2), (3, 1e-6, True, 1.2)],
 )
 def test_cells_take_the_shell_outside_a_sharp_edge(device, dims, rtol, gradient, width):
     rng = np.random.default_rng(dims)
@@ -134,8 +128,4 @@ def test_the_peak_bound_holds_and_is_not_idle(device, kind):
     device, rng = choose_device(device), np.random.default_rng(4)
     points, weights, bandwidth = cloud(kind, rng, 3000, 2), rng.random(3000), np.array([0.1, 0.2])
     lowest = exact_sums(points, points[:200], weights[:, None], bandwidth)[0].max()
-    assert (
-        lowest
-        <= peak_bound(device.asarray(points), device.asarray(weights), bandwidth, device)
-        <= 13 * lowest
-    )
+    assert lowest <= peak_bound(device.asarray(points), device.asarray(weights), bandwidth, device) <= 13 * lowest

@@ -9,13 +9,9 @@ from gpufgt import GaussTransform, gauss_transform
 from tests.tails.reference import KINDS, assert_logs, assert_within, cloud, exact_logs, exact_sums
 
 
-def check_contract(
-    points, targets, weights, bandwidth, eps, source_scales, target_scales, rows=slice(None), **options
-):
+def check_contract(points, targets, weights, bandwidth, eps, source_scales, target_scales, rows=slice(None), **options):
     """Hold values and gradients at `rows` to a lower bound on P, and return the routes taken."""
-    field = GaussTransform(
-        points, weights, bandwidth=bandwidth, eps=eps, source_scales=source_scales, **options
-    )
+    field = GaussTransform(points, weights, bandwidth=bandwidth, eps=eps, source_scales=source_scales, **options)
     own_scales = None if target_scales is None else target_scales[rows]
     values, gradients = exact_sums(points, targets[rows], weights, bandwidth, source_scales, own_scales)
     probes = (targets[rows], np.broadcast_to(points[-1], targets[rows].shape))
@@ -29,9 +25,7 @@ def check_contract(
     assert_within(got[rows], values, eps * peak)
     assert (got[:, (weights >= 0).all(axis=0)] >= 0).all()
     assert_within(
-        field.gradient(targets, target_scales=target_scales)[rows],
-        gradients,
-        eps * peak[..., None] / narrowest,
+        field.gradient(targets, target_scales=target_scales)[rows], gradients, eps * peak[..., None] / narrowest
     )
     return field.explain(targets, target_scales=target_scales).routes
 
@@ -72,14 +66,7 @@ def test_all_the_weight_on_one_point(side, dims, eps):
     if side == "source":
         source_scales[:2] = 1.99**-0.5, 1.99**0.5
     check_contract(
-        np.zeros((3, dims)),
-        targets,
-        np.eye(3),
-        1.0,
-        eps,
-        source_scales,
-        target_scales,
-        method="hermite-taylor",
+        np.zeros((3, dims)), targets, np.eye(3), 1.0, eps, source_scales, target_scales, method="hermite-taylor"
     )
 
 
@@ -101,9 +88,7 @@ def test_a_spread_of_a_thousand_mixes_both_routes(side):
 
 def test_equal_scales_multiply_the_bandwidth_and_float32_stays_float32():
     points = np.random.default_rng(4).random((500, 2), np.float32)
-    got = gauss_transform(
-        points, points, bandwidth=0.1, source_scales=[2] * 500, target_scales=np.full(500, 1.5)
-    )
+    got = gauss_transform(points, points, bandwidth=0.1, source_scales=[2] * 500, target_scales=np.full(500, 1.5))
     wanted = exact_sums(points, points, np.ones((500, 1)), 0.3)[0][:, 0]
     assert got.dtype == np.float32
     assert_within(got, wanted, 1e-6 * wanted.max())
@@ -121,14 +106,7 @@ def test_scales_are_copied_and_empty_inputs_work(device):
 @pytest.mark.parametrize("name", ["source_scales", "target_scales"])
 @pytest.mark.parametrize(
     ("scales", "message"),
-    [
-        ([1, 0], "row 1"),
-        ([-1, 1], "row 0"),
-        ([1, np.nan], "row 1"),
-        ([1, 1e99], "row 1"),
-        ([1], "shape"),
-        (2, "shape"),
-    ],
+    [([1, 0], "row 1"), ([-1, 1], "row 0"), ([1, np.nan], "row 1"), ([1, 1e99], "row 1"), ([1], "shape"), (2, "shape")],
 )
 def test_bad_scales(name, scales, message):
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
@@ -165,6 +143,4 @@ def test_any_input(kind, side, dims, count, spread, eps, method):
         rng.standard_normal((count, 2)),
     )
     bandwidth = rng.uniform(0.1, 1, dims)
-    check_contract(
-        points, targets[::-1], weights, bandwidth, eps, *sides(side, rng, count, 60, spread), method=method
-    )
+    check_contract(points, targets[::-1], weights, bandwidth, eps, *sides(side, rng, count, 60, spread), method=method)

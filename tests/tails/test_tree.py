@@ -58,9 +58,7 @@ def check_gauss(tree, points, targets, weights, bandwidth, scales, eps, target_s
 @pytest.mark.parametrize("scaled", [False, True])
 def test_ball_sums(device, kind, scaled):
     points, targets, weights, bandwidth, scales = scene(kind, 2, 1500, scaled)
-    check_balls(
-        build(device, points, weights, bandwidth, scales), points, targets, weights, bandwidth, scales
-    )
+    check_balls(build(device, points, weights, bandwidth, scales), points, targets, weights, bandwidth, scales)
 
 
 @pytest.mark.parametrize(("step", "radius"), [(1.0, 5.0), (0.1, 0.5), (0.1, 0.3), (0.7, 3.5)])
@@ -85,10 +83,7 @@ def test_log_sums(device, kind, rtol, scaled):
     narrowest = bandwidth * scales.min() * target_scales[:, None] if scaled else bandwidth
     for gradient in (False, True):
         assert_logs(
-            tree.log_sums(targets, rtol, gradient=gradient, target_scales=target_scales),
-            wanted,
-            rtol,
-            narrowest,
+            tree.log_sums(targets, rtol, gradient=gradient, target_scales=target_scales), wanted, rtol, narrowest
         )
 
 
@@ -96,9 +91,7 @@ def test_log_sums(device, kind, rtol, scaled):
 def test_a_source_is_left_out(device, to_device, kind):
     points, _, weights, bandwidth, _ = scene(kind, 2)
     weights[5], rows = 1e30, np.arange(30)
-    got = build(device, points, weights, bandwidth).log_sums(
-        points[rows], 1e-6, gradient=True, exclude=to_device(rows)
-    )
+    got = build(device, points, weights, bandwidth).log_sums(points[rows], 1e-6, gradient=True, exclude=to_device(rows))
     assert_logs(got, exact_logs(points, points[rows], weights, bandwidth, exclude=rows), 1e-6, bandwidth)
 
 
@@ -118,9 +111,7 @@ def test_weights_across_the_whole_range_of_floats(device):
 
 
 def test_an_empty_sum_has_log_minus_infinity_and_no_slope(device):
-    got = build(device, np.zeros((40, 2)), np.zeros(40), np.ones(2)).log_sums(
-        np.ones((1, 2)), 1e-6, gradient=True
-    )
+    got = build(device, np.zeros((40, 2)), np.zeros(40), np.ones(2)).log_sums(np.ones((1, 2)), 1e-6, gradient=True)
     np.testing.assert_array_equal(to_host(got), [[-np.inf, 0, 0]])
 
 
@@ -131,9 +122,7 @@ def test_gauss_sums(device, kind, eps, scaled):
     points, targets, _, bandwidth, scales = scene(kind, 5, 400, scaled)
     weights = np.random.default_rng(3).standard_normal((400, 5)) * [1, 1e-9, 1e9, 1, 1]
     tree, target_scales = build(device, points, weights, bandwidth / 2, scales), np.geomspace(2, 0.5, 12)
-    check_gauss(
-        tree, points, targets[:12], weights, bandwidth / 2, scales, eps, target_scales if scaled else None
-    )
+    check_gauss(tree, points, targets[:12], weights, bandwidth / 2, scales, eps, target_scales if scaled else None)
 
 
 def test_a_crowd_just_past_the_cutoff_stays_within_eps():
@@ -174,8 +163,5 @@ def test_any_shape(kind, dims, count, scaled, seed):
     tree = Tree(np.asfortranarray(points), weights, bandwidth, CPU, scales)
     check_balls(tree, points, targets, weights, bandwidth, scales)
     check_gauss(tree, points, targets, weights[:, None], bandwidth, scales, 1e-5)
-    wanted, narrowest = (
-        exact_logs(points, targets, weights, bandwidth, scales),
-        bandwidth / (5 if scaled else 1),
-    )
+    wanted, narrowest = (exact_logs(points, targets, weights, bandwidth, scales), bandwidth / (5 if scaled else 1))
     assert_logs(tree.log_sums(targets, 1e-4, gradient=True), wanted, 1e-4, narrowest)

@@ -12,13 +12,7 @@ from gpufgt.transform import expansions
 from tests.transform.direct_sum import assert_within, direct_sum, peak
 
 ROUTES = ["direct", "near", "hermite", "taylor", "hermite-taylor"]
-PRECISIONS = [
-    (np.float32, 1e-1),
-    (np.float32, 1e-4),
-    (np.float32, 1e-6),
-    (np.float64, 1e-3),
-    (np.float64, 1e-12),
-]
+PRECISIONS = [(np.float32, 1e-1), (np.float32, 1e-4), (np.float32, 1e-6), (np.float64, 1e-3), (np.float64, 1e-12)]
 
 
 def uniform(rng, count, dims):
@@ -60,11 +54,7 @@ def check(sources, targets, weights, bandwidth, eps, gradient=True, **options):
 def test_tolerance_sweep(request, device, dims, method):
     rng = np.random.default_rng(dims)
     bandwidth = np.array([0.9, 1.3, 0.7][:dims])
-    cases = [
-        (layout, *precision)
-        for layout in (uniform, heavy_tails, outliers, offset)
-        for precision in PRECISIONS
-    ]
+    cases = [(layout, *precision) for layout in (uniform, heavy_tails, outliers, offset) for precision in PRECISIONS]
     if request.node.get_closest_marker("hostcuda"):  # It is slow, so it takes a few of the cases.
         cases = cases[dims::3] if dims < 3 else [cases[1], cases[12], cases[18]]
     for layout, dtype, eps in cases:
@@ -85,9 +75,7 @@ def test_point_mass_at_a_box_corner_for_every_box_side(device, monkeypatch, dims
     monkeypatch.setattr(planner, "grid_for", lambda lattice, bandwidth, _: grid_for(lattice, bandwidth, None))
     offered = series_on_offer(lattice)
     for series in offered if device == "cpu" else offered[:2]:
-        monkeypatch.setattr(
-            extent, "layout_for", lambda *a, s=series, **k: layout_for(*a, **k)._replace(series=s)
-        )
+        monkeypatch.setattr(extent, "layout_for", lambda *a, s=series, **k: layout_for(*a, **k)._replace(series=s))
         side = series.box_steps * lattice.spacing
         source = np.full((1, dims), side * (1 - 1e-9))
         corners = side * (rng.integers(-1, 4, (200, dims)) + rng.choice([-1e-9, 1e-9], (200, dims)))
@@ -118,9 +106,7 @@ def core_and_halo(rng, count, dims):
 
 @pytest.mark.parametrize(("dims", "eps"), [(1, 1e-9), (2, 1e-4), (2, 1e-9), (3, 1e-3)])
 def test_routes_mix_in_one_call(device, monkeypatch, dims, eps):
-    monkeypatch.setattr(
-        "gpufgt._cuda.costs.COSTS", CPU_COSTS
-    )  # At a GPU's prices, so few points go pair by pair.
+    monkeypatch.setattr("gpufgt._cuda.costs.COSTS", CPU_COSTS)  # At a GPU's prices, so few points go pair by pair.
     rng = np.random.default_rng(1)
     sources, targets = core_and_halo(rng, 30_000, dims), core_and_halo(rng, 30_000, dims)
     # A second pair of clusters, each of which only the other side's halo meets.
@@ -179,12 +165,11 @@ def test_high_dimensions_use_a_cut_off_only_where_it_pays():
 def test_extreme_units(device, method, unit, weight):
     rng = np.random.default_rng(5)
     sources, targets = (unit * rng.standard_normal((count, 2)) for count in (200, 100))
-    check(
-        sources,
-        targets,
-        weight * rng.random(200),
-        unit,
-        1e-3,
-        method=method,
-        device=device,
-    )
+    check(sources, targets, weight * rng.random(200), unit, 1e-3, method=method, device=device)
+
+
+@pytest.mark.parametrize("method", ["direct", "hermite-taylor"])
+def test_subnormal_float32_weights_count(device, method):
+    points, weights = np.zeros(20_000, np.float32), np.full(20_000, 1e-38, np.float32)
+    weights[0] = 1e-31
+    check(points, points[:3], weights, 1.0, 1e-4, gradient=False, method=method, device=device)

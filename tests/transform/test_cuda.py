@@ -113,9 +113,7 @@ def test_inputs_still_queued_on_the_callers_stream_are_seen():
         *points, late = map(cupy.asarray, given)
         for _ in range(101):
             late *= -1
-        assert_right(
-            gauss_transform(*points, late, bandwidth=0.035, eps=EPS), sources, targets, -weights, 0.035
-        )
+        assert_right(gauss_transform(*points, late, bandwidth=0.035, eps=EPS), sources, targets, -weights, 0.035)
 
 
 @pytest.mark.parametrize(
@@ -219,9 +217,7 @@ def test_tiles_go_in_batches(cuda, monkeypatch, method):
     sources, targets, weights = cube(60)
     sources += 50 * (np.arange(60) % 5)[:, None]
     targets += 50 * (np.arange(60) % 5)[:, None]
-    got = gauss_transform(
-        *map(cuda.asarray, (sources, targets, weights)), bandwidth=0.2, eps=EPS, method=method
-    )
+    got = gauss_transform(*map(cuda.asarray, (sources, targets, weights)), bandwidth=0.2, eps=EPS, method=method)
     assert_right(got, sources, targets, weights, 0.2)
     assert [name for name, _ in launches].count("gather_patches") >= 2
 
@@ -298,9 +294,7 @@ def test_a_window_holds_all_only_if_the_extremes_are_surely_inside(count):
     assert window(1.0, 20.0) == ((0, 0, 0), (1, 1, 1), True)
     for low, high in [(0.0, 20.0), (1.0, side), (-1e9, 20.0), (1.0, 1e300)]:
         found = window(low, high)
-        assert (
-            not found.holds_all or found.low[0] * side < low < high < (found.low[0] + found.shape[0]) * side
-        )
+        assert not found.holds_all or found.low[0] * side < low < high < (found.low[0] + found.shape[0]) * side
     assert not extent.layout_for(COSTS, grid, 1, Sample(points, count)).window.holds_all
 
 

@@ -16,9 +16,7 @@ def check(sources, targets, weights, bandwidth, eps, method="direct"):
     assert_within(field.gradient(targets), direct_sum(sources, targets, weights, bandwidth)[1], allowed)
 
 
-@pytest.mark.parametrize(
-    ("source_count", "target_count"), [(150, 140), (700, 140), (150, 5), (40_000, 2), (40, 4200)]
-)
+@pytest.mark.parametrize(("source_count", "target_count"), [(150, 140), (700, 140), (150, 5), (40_000, 2), (40, 4200)])
 def test_values_for_few_and_many(cuda, source_count, target_count):
     rng = np.random.default_rng(0)
     sources, targets = (rng.standard_normal((n, 3), np.float32) for n in (source_count, target_count))
@@ -33,9 +31,7 @@ def test_gradients_of_five_columns_far_from_zero(cuda, dims, eps, source_count, 
     rng = np.random.default_rng(1)
     # Each offset leaves the differences to another of the three float32 parts, and the last straddles all.
     offset = np.resize([2.0**45, 3e6, -1.7e12, 0.0], dims)
-    sources, targets = (
-        offset + 2 / dims * rng.standard_normal((n, dims)) for n in (source_count, target_count)
-    )
+    sources, targets = (offset + 2 / dims * rng.standard_normal((n, dims)) for n in (source_count, target_count))
     check(sources, targets, rng.standard_normal((source_count, 5)), np.linspace(1, 3, dims), eps)
 
 
@@ -67,9 +63,7 @@ def test_sums_are_compensated(cuda, monkeypatch):
     weights = np.zeros(41 * 128, np.float32)
     weights[::128], weights[0] = 1, 2.0**24
     points = np.zeros((len(weights), 3), np.float32)
-    got = gauss_transform(
-        points, points[:128], weights, bandwidth=1.0, eps=1e-4, method="direct", device="cuda"
-    )
+    got = gauss_transform(points, points[:128], weights, bandwidth=1.0, eps=1e-4, method="direct", device="cuda")
     assert (got == 2.0**24 + 40).all()
 
 
@@ -80,10 +74,7 @@ def test_near_pairs_around_a_small_ring(cuda, target_count):
     sources[:700], targets[:4] = 0.3 * sources[:700], 0.1 * targets[:4]
     weights, bandwidth = rng.standard_normal((len(sources), 1), np.float32), np.ones(3)
     cells = Cells((0.0,) * 3, (1 / 6,) * 3, (1, 3, 9), 32)
-    ours, theirs = (
-        Sources(cuda.asarray(sources), cuda.asarray(weights), bandwidth, device),
-        cuda.asarray(targets),
-    )
+    ours, theirs = (Sources(cuda.asarray(sources), cuda.asarray(weights), bandwidth, device), cuda.asarray(targets))
     by_cell = [device.loops("partition").by_cell(points, None, cells)[0] for points in (ours.points, theirs)]
     output, direct = ours.output(target_count, np.dtype(np.float32), False), device.loops("direct")
     packed = direct.pack(ours.points, ours.weights, by_cell[0])

@@ -124,9 +124,7 @@ def test_points_that_rounding_left_outside_join_the_nearest_box(cuda, loops):
     boxes = partition.Boxes.of_window(grid, series, ANY_FRAME)
     assert_sorted_by(keys, [0, 1], partition.in_window(points, 0, 2, boxes, None))
     tiles = partition.by_tile(cuda.asarray(at_steps(grid, np.ones((2, 2)))), None, grid, ANY_FRAME)
-    assert_sorted_by(
-        keys, [0, 1], partition.in_tiles(points, tiles, partition.Boxes.of_tiles(grid, series, tiles))
-    )
+    assert_sorted_by(keys, [0, 1], partition.in_tiles(points, tiles, partition.Boxes.of_tiles(grid, series, tiles)))
 
 
 @pytest.mark.parametrize(("dims", "eps", "tolerance"), [(1, 1e-4, 3e-5), (2, 1e-9, 1e-12), (3, 1e-2, 3e-5)])
@@ -166,14 +164,9 @@ def test_translation_adds_the_carries(cuda, loops):
     lattice = lattice_for(1, 1e-9, False)
     series = series_on_offer(lattice)[-1]
     moments = np.random.default_rng(4).standard_normal(series.boxes[0] * series.terms)
-    starts, patches = (
-        cuda.arange(series.boxes[0] + 1, dtype=np.int32),
-        cuda.empty((2, 1, *lattice.patch_shape)),
-    )
+    starts, patches = (cuda.arange(series.boxes[0] + 1, dtype=np.int32), cuda.empty((2, 1, *lattice.patch_shape)))
     for patch, table in enumerate(([moments, 0 * moments], [0 * moments, moments])):
-        loops("translate").to_patches(
-            cuda.asarray(np.array(table)), starts, series, patches[patch : patch + 1]
-        )
+        loops("translate").to_patches(cuda.asarray(np.array(table)), starts, series, patches[patch : patch + 1])
     first, second = patches.get()
     assert first.any()
     assert (first == second).all()
@@ -199,9 +192,7 @@ def test_through_the_lattice(cuda, loops, monkeypatch, dims, eps, source_way, ta
     weights = np.c_[rng.random(count), 1e5 * rng.standard_normal(count)]
     ours = Sources(cuda.asarray(sources), cuda.asarray(weights), BANDWIDTH[:dims], choose_device("cuda"))
     theirs, output = cuda.asarray(targets), ours.output(len(targets), np.dtype(float), gradient=True)
-    source_tiles, target_tiles = (
-        loops("partition").by_tile(p, None, grid, window) for p in (ours.points, theirs)
-    )
+    source_tiles, target_tiles = (loops("partition").by_tile(p, None, grid, window) for p in (ours.points, theirs))
 
     coords = source_tiles.coords
     if source_way == "window":
@@ -235,14 +226,10 @@ def test_a_lone_target_that_rounding_left_outside_reads_within_its_patch(cuda, l
     grid = grid_of(2, 1e-4)
     lattice, inside = grid.lattice, cuda.asarray(at_steps(grid, np.ones((1, 2))))
     tiles = loops("partition").by_tile(inside, None, grid, ANY_FRAME)
-    around = [
-        (cuda.ones((1, 1, *lattice.patch_shape), np.float32), find_neighbours(tiles.coords, tiles.coords, 2))
-    ]
+    around = [(cuda.ones((1, 1, *lattice.patch_shape), np.float32), find_neighbours(tiles.coords, tiles.coords, 2))]
     for place in (-1e-9, lattice.steps + 1e-9):
         output = Output(cuda.zeros((1, 1)), 1, np.ones(1), np.zeros(1))
-        loops("single").read(
-            around, cuda.asarray(at_steps(grid, np.full((1, 2), place))), grid, tiles, output
-        )
+        loops("single").read(around, cuda.asarray(at_steps(grid, np.full((1, 2), place))), grid, tiles, output)
         # On each axis, the sum of half a Gaussian over the lattice is its integral.
         assert_within(output.values.get(), np.array([np.pi * (lattice.height / lattice.spacing) ** 2]), 1e-3)
 

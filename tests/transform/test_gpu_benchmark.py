@@ -45,9 +45,7 @@ def test_other_rows(run, only, scale):
 
 
 def test_a_wrong_answer_is_not_timed(run, monkeypatch):
-    monkeypatch.setattr(
-        gpu.gpufgt, "gauss_transform", lambda sources, targets, weights, **_: np.nan * weights
-    )
+    monkeypatch.setattr(gpu.gpufgt, "gauss_transform", lambda sources, targets, weights, **_: np.nan * weights)
     status, rows = run("direct", "1e-4")
     assert (status, rows[0][1], rows[0][-1]) == (1, "", "WRONG")
 

@@ -47,11 +47,7 @@ def test_empty_inputs(device, method):
 @pytest.mark.parametrize("bad", [np.nan, -np.inf])
 def test_one_bad_value_among_many_is_named(device, method, name, bad):
     rng = np.random.default_rng(1)
-    arguments = {
-        "sources": rng.random((3000, 2)),
-        "targets": rng.random((3000, 2)),
-        "weights": rng.random(3000),
-    }
+    arguments = {"sources": rng.random((3000, 2)), "targets": rng.random((3000, 2)), "weights": rng.random(3000)}
     arguments[name][1234:1235].flat[-1] = bad
     with pytest.raises(ValueError, match=f"{name} must be finite, but row 1234"):
         gauss_transform(**arguments, bandwidth=0.1, eps=1e-3, method=method, device=device)
@@ -113,9 +109,7 @@ def test_field_keeps_its_own_copy_and_pickles():
     method=st.sampled_from(METHODS),
     rounded=st.booleans(),
 )
-def test_contract_holds_for_any_shape_and_layout(
-    seed, counts, spreads, centre, unit, columns, eps, method, rounded
-):
+def test_contract_holds_for_any_shape_and_layout(seed, counts, spreads, centre, unit, columns, eps, method, rounded):
     rng = np.random.default_rng(seed)
     points = rng.standard_normal((sum(counts), len(spreads))) * spreads
     points = np.asfortranarray(unit * (centre + (points.round() if rounded else points)))

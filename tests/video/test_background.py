@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from gpufgt._arrays import to_host
-from gpufgt._background_state import Rules
+from gpufgt._layouts.background import Rules
 from gpufgt.video.background import BackgroundModel
 
 HEIGHT, WIDTH = 50, 70
@@ -214,9 +214,7 @@ def test_a_device_frame_never_touches_the_host(hostcuda):
     masks = [model.apply(frame, protect=protect) for _ in range(4)]
     assert all(isinstance(mask, cupy.ndarray) and mask.dtype == bool for mask in masks)
     assert hostcuda.launches == 4 * 3 + 5
-    assert (
-        hostcuda.array_operations == hostcuda.waits == hostcuda.bytes_to_host == hostcuda.bytes_to_device == 0
-    )
+    assert hostcuda.array_operations == hostcuda.waits == hostcuda.bytes_to_host == hostcuda.bytes_to_device == 0
 
 
 def test_the_density_kernel_is_light_on_registers_and_instructions():
@@ -239,9 +237,7 @@ def test_the_density_kernel_is_light_on_registers_and_instructions():
 def test_any_size_and_type_gives_the_masks_of_8_bit_rgb(height, width, channels, dtype):
     frames = np.random.default_rng(width).integers(0, 4, (9, height, width, *channels), np.uint8)
     frames[2:, : height // 3] += 250
-    given = (frames.astype(float) * {np.uint16: 257, np.int64: 1}.get(dtype, 1 / 255)).astype(
-        dtype, order="F"
-    )
+    given = (frames.astype(float) * {np.uint16: 257, np.int64: 1}.get(dtype, 1 / 255)).astype(dtype, order="F")
     given.flags.writeable = False
     rgb = np.broadcast_to(frames.reshape(9, height, width, -1), (9, height, width, 3)).copy()
     first, second = BackgroundModel(), BackgroundModel()
@@ -282,13 +278,7 @@ def test_bad_input_is_named_and_leaves_the_model_usable():
     with pytest.raises(ValueError, match="protect"):
         model.apply(room.frame(), protect=NOBODY.T)
     assert_finds(room.watch(model, 1, person_at(5)), person_at(5))
-    for name, value in (
-        ("sensitivity", 0),
-        ("shadow", np.nan),
-        ("interval", 0),
-        ("patience", 10**6),
-        ("device", "x"),
-    ):
+    for name, value in (("sensitivity", 0), ("shadow", np.nan), ("interval", 0), ("patience", 10**6), ("device", "x")):
         with pytest.raises(ValueError, match=name):
             BackgroundModel(**{name: value})
     with pytest.raises(TypeError, match="interval"):

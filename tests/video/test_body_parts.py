@@ -20,9 +20,7 @@ def person(hem=0.5, colours=(SKIN, RED, NAVY), height=300, noise=3):
     truth[(y > 0.16) & (y < 1) & (abs(x) < 0.1) & ((y < 0.6) | (abs(x) > 0.015))] = BOTTOM
     truth[(y > 0.16) & (((y < hem) & (abs(x) < 0.1)) | ((y < 0.58) & (abs(abs(x) - 0.12) < 0.021)))] = TORSO
     truth[(y > 0) & (y <= 0.16) & (abs(x) < 0.05)] = HEAD
-    photo = np.array([(230, 230, 220), *colours])[truth] + np.random.default_rng(0).normal(
-        0, noise, (*y.shape, 3)
-    )
+    photo = np.array([(230, 230, 220), *colours])[truth] + np.random.default_rng(0).normal(0, noise, (*y.shape, 3))
     return photo.clip(0, 255).astype(np.uint8), truth
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufgt import _people_layout as layout
 from gpufgt._arrays import to_host
+from gpufgt._layouts import people as layout
 from gpufgt.video import BackgroundModel, PeopleSegmenter, draw_overlay
 from gpufgt.video.scene import GREEN, RED, Outfit, Walker, crossing_scene, render
 
@@ -64,18 +64,14 @@ def test_two_people_keep_their_identities_and_parts_through_a_crossing(crossing,
         body = frame.parts > 0
         assert np.mean(result.identities[body] == np.take([0, near, far], frame.identities[body])) > 0.88
         assert np.mean(result.parts[body] == frame.parts[body]) > 0.88
-        assert np.count_nonzero(result.parts[~body]) < (
-            1 if hints in ("foreground", "both") else 0.25 * body.sum()
-        )
+        assert np.count_nonzero(result.parts[~body]) < (1 if hints in ("foreground", "both") else 0.25 * body.sum())
         front, back = sorted(result.people, key=lambda person: person.depth)
         assert (front.identity, front.visibility, back.identity) == (near, 1, far)
         rows = np.nonzero(frame.identities == 1)[0]
         left, top, width, height = front.box
         assert (top, top + height) == pytest.approx((rows.min(), rows.max()), abs=0.1 * height)
         assert left < np.nonzero(frame.identities == 1)[1].mean() < left + width
-        assert front.separators == pytest.approx(
-            rows.min() + np.ptp(rows) * np.array([0.16, 0.52]), abs=0.06 * height
-        )
+        assert front.separators == pytest.approx(rows.min() + np.ptp(rows) * np.array([0.16, 0.52]), abs=0.06 * height)
     assert min(person.visibility for result in results for person in result.people) < 0.4
 
 
@@ -138,11 +134,7 @@ def test_a_detection_in_the_first_frame_is_labelled_without_any_background(cross
 def test_scores_count_only_by_rank(crossing):
     def scored(scale, shift):
         def hints(index, frame):
-            return {
-                "detections": [
-                    [*box, scale * (index % 5 + n) + shift] for n, box in enumerate(true_boxes(frame))
-                ]
-            }
+            return {"detections": [[*box, scale * (index % 5 + n) + shift] for n, box in enumerate(true_boxes(frame))]}
 
         return [result.people for result in run(crossing[10:30], hints)]
 
@@ -184,19 +176,10 @@ def test_any_input_gives_labels_that_agree_with_the_people(size, kind, boxes, de
     rng, segmenter = np.random.default_rng(0), PeopleSegmenter(device="cpu")
     for _ in range(6):
         frame = rng.integers(0, 256, (*size, 3), np.uint8)
-        frame = {
-            "uint8": frame,
-            "float": frame / 255,
-            "grey": frame[..., 0],
-            "strided": frame[::-1, :, ::-1],
-        }[kind]
+        frame = {"uint8": frame, "float": frame / 255, "grey": frame[..., 0], "strided": frame[::-1, :, ::-1]}[kind]
         foreground = None if density is None else rng.random(size) < density
         result = segmenter.process(frame, foreground=foreground, detections=boxes)
-        assert (result.identities.shape, result.identities.dtype, result.parts.dtype) == (
-            size,
-            np.int32,
-            np.uint8,
-        )
+        assert (result.identities.shape, result.identities.dtype, result.parts.dtype) == (size, np.int32, np.uint8)
         assert np.array_equal(result.identities > 0, result.parts > 0) and result.parts.max() <= 3
         assert set(np.unique(result.identities)) <= {0, *(person.identity for person in result.people)}
         assert sorted(person.depth for person in result.people) == list(range(len(result.people)))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates, uniform_filter
 
-from gpufgt import _people_layout as layout
 from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
-from gpufgt._people_layout import BODY, COLUMNS, DECISIVE, FLOOR, ROWS, Trust
+from gpufgt._layouts import people as layout
+from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, ROWS, Trust
 
 SIZE = (91, 101)
 TRUST = Trust(sharpness=60.0, camouflage=0.6, ghost=0.4, keep=2.0, fill=0.5)
@@ -41,15 +41,11 @@ def cell_centres(body):
 
 def cell_at(body, x, y):
     left, top, cell = body[:3].astype(float)
-    return ((y - top) / cell).clip(0, ROWS - 1).astype(int), ((x - left) / cell).clip(0, COLUMNS - 1).astype(
-        int
-    )
+    return ((y - top) / cell).clip(0, ROWS - 1).astype(int), ((x - left) / cell).clip(0, COLUMNS - 1).astype(int)
 
 
 def trapezoid(body, blob, across):
-    return ((np.take(layout.HALF_WIDTHS, blob) * body[layout.GIRTH] - abs(across)) / layout.RAMP + 0.5).clip(
-        0, 1
-    )
+    return ((np.take(layout.HALF_WIDTHS, blob) * body[layout.GIRTH] - abs(across)) / layout.RAMP + 0.5).clip(0, 1)
 
 
 def silhouette(body, place, x, y):
@@ -113,14 +109,8 @@ def test_sample_reads_the_pixel_under_each_cell(device, to_device, labelled):
     for person, body in enumerate(BODIES):
         x, y = np.floor(cell_centres(body)).astype(int)
         pixel = y.clip(0, SIZE[0] - 1), x.clip(0, SIZE[1] - 1)
-        cases = [
-            (pixel[0] != y) | (pixel[1] != x),
-            mask[pixel] == 0,
-            labelled & (identities[pixel] != wanted[person]),
-        ]
-        expected = np.select(
-            cases, [layout.OUTSIDE, layout.BACKGROUND, layout.SOMEONE_ELSE], layout.FOREGROUND
-        )
+        cases = [(pixel[0] != y) | (pixel[1] != x), mask[pixel] == 0, labelled & (identities[pixel] != wanted[person])]
+        expected = np.select(cases, [layout.OUTSIDE, layout.BACKGROUND, layout.SOMEONE_ELSE], layout.FOREGROUND)
         np.testing.assert_array_equal(colors[person], frame[pixel])
         np.testing.assert_array_equal(marks[person], expected)
 
@@ -142,15 +132,11 @@ def test_search_finds_the_posterior_over_all_placements(device, to_device, windo
 def test_compare_averages_each_blob_over_its_probes(device, to_device, windows):
     likelihoods, marks = windows
     people = np.array([2, 0, 0, 1], np.int32)
-    boxes = np.array(
-        [[30.1, 66.3, 70.7], [50.9, 40.2, 61.3], [-40.3, 200.1, 90.9], [70.3, 50.6, 49.1]], np.float32
-    )
+    boxes = np.array([[30.1, 66.3, 70.7], [50.9, 40.2, 61.3], [-40.3, 200.1, 90.9], [70.3, 50.6, 49.1]], np.float32)
     means = choose_device(device).loops("people").compare(*map(to_device, (*windows, BODIES, people, boxes)))
     for person, (x, y, height), found in zip(people, boxes.astype(float), to_host(means), strict=True):
         for blob, rows in enumerate(layout.PROBE_ROWS):
-            across, down = np.meshgrid(
-                np.linspace(-1, 1, 4) * layout.PROBE_REACH, np.linspace(*rows, 8) - 0.5
-            )
+            across, down = np.meshgrid(np.linspace(-1, 1, 4) * layout.PROBE_REACH, np.linspace(*rows, 8) - 0.5)
             cells = cell_at(BODIES[person], x + height * across, y + height * down)
             weights = 1 + (marks[person][cells] == layout.FOREGROUND)
             expected = np.average(likelihoods[person, blob][cells].clip(FLOOR), weights=weights)
@@ -160,10 +146,7 @@ def test_compare_averages_each_blob_over_its_probes(device, to_device, windows):
 def claims_at_pixels(person, likelihoods):
     body, (x, y) = BODIES[person].astype(float), cell_centres(BODIES[person])
     values = likelihoods[person].clip(FLOOR)
-    across, down = (
-        (x - PLACES[person, 0]) / PLACES[person, 2],
-        (y - PLACES[person, 1]) / PLACES[person, 2] + 0.5,
-    )
+    across, down = ((x - PLACES[person, 0]) / PLACES[person, 2], (y - PLACES[person, 1]) / PLACES[person, 2] + 0.5)
     separators = body[[layout.NECK, layout.WAIST]]
     upper = (down >= separators.mean()).astype(int)
     evidence = (np.choose(upper + 1, values) - np.choose(upper, values)) / DECISIVE
@@ -185,12 +168,7 @@ def claims_at_pixels(person, likelihoods):
 def test_label_gives_each_pixel_to_the_best_claim(device, to_device, windows):
     mask = (np.random.default_rng(2).random(SIZE) < 0.7).astype(np.uint8)
     # More regions than a warp has lanes, with those that matter on both sides of the 32nd.
-    regions = [
-        [1, 70001, 41, 12, 101, 83],
-        *[[0, 9, 0, 0, 0, 0]] * 32,
-        [0, 4, 29, 0, 81, 80],
-        [2, 6, 0, 25, 65, 91],
-    ]
+    regions = [[1, 70001, 41, 12, 101, 83], *[[0, 9, 0, 0, 0, 0]] * 32, [0, 4, 29, 0, 81, 80], [2, 6, 0, 25, 65, 91]]
     arguments = mask, windows[0], BODIES, PLACES, np.array(regions, np.int32)
     found = choose_device(device).loops("people").label(*map(to_device, arguments), TRUST)
 
@@ -199,12 +177,8 @@ def test_label_gives_each_pixel_to_the_best_claim(device, to_device, windows):
         own, contrast, prior, part = claims_at_pixels(person, windows[0])
         wins = np.zeros(SIZE, bool)
         wins[top:bottom, left:right] = True
-        wins &= (contrast + np.where(mask, TRUST.keep + prior / 2, 2 * prior - TRUST.fill) >= 0) & (
-            own + prior > best
-        )
+        wins &= (contrast + np.where(mask, TRUST.keep + prior / 2, 2 * prior - TRUST.fill) >= 0) & (own + prior > best)
         best[wins] = (own + prior + (DECISIVE / 2 + prior).clip(0))[wins]
         expected[0, wins], expected[1, wins] = identity, part[wins].round()
     assert len(np.unique(expected[0])) == len(np.unique(expected[1])) == 4
-    assert (
-        np.count_nonzero(np.array([to_host(image) for image in found]) != expected) <= 4
-    )  # ties, in float32
+    assert np.count_nonzero(np.array([to_host(image) for image in found]) != expected) <= 4  # ties, in float32

@@ -159,11 +159,7 @@ def test_bad_boxes_are_named(box, message):
 def test_a_bad_frame_is_refused_and_does_no_harm():
     frame = render((30, 30, 30, 40)).astype(np.float32)
     tracker = MeanShiftTracker(frame, (30, 30, 30, 40))
-    for bad, message in [
-        (frame[1:], "the first was"),
-        (PLAIN, "float64"),
-        (frame * np.nan, "must be finite"),
-    ]:
+    for bad, message in [(frame[1:], "the first was"), (PLAIN, "float64"), (frame * np.nan, "must be finite")]:
         with pytest.raises(ValueError, match=message):
             tracker.update(bad)
     assert overlap(tracker.update(frame), (30, 30, 30, 40)) > 0.95

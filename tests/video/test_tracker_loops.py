@@ -20,12 +20,8 @@ def sampling_matrix(origin, step, count, size):
     """Row i averages the pixels over sample i: on a fine grid, or at four points if it is wide."""
     width = max(step, 1)
     points = 4 if width > 3 else 4000
-    places = (
-        origin + (np.arange(count)[:, None] - 0.5) * step + ((np.arange(points) + 0.5) / points - 0.5) * width
-    )
-    return (
-        np.stack([np.bincount(row, minlength=size) for row in places.clip(0, size - 1).astype(int)]) / points
-    )
+    places = origin + (np.arange(count)[:, None] - 0.5) * step + ((np.arange(points) + 0.5) / points - 0.5) * width
+    return np.stack([np.bincount(row, minlength=size) for row in places.clip(0, size - 1).astype(int)]) / points
 
 
 def reference_blocks(frame, window, side):
@@ -59,24 +55,16 @@ def reference_cell(blocks, centre):
     offsets = np.indices(blocks.shape[:2])[::-1] - 7.5 - centre[:, None, None]
     profile = np.maximum(1 - (offsets**2).sum(axis=0) / 2.5**2, 0)
     mass = (profile**2).sum()
-    return np.sqrt(np.tensordot(profile**2, blocks) / mass + 1e-5), np.tensordot(
-        profile * offsets, blocks
-    ) / mass
+    return np.sqrt(np.tensordot(profile**2, blocks) / mass + 1e-5), np.tensordot(profile * offsets, blocks) / mass
 
 
-@pytest.mark.parametrize(
-    ("dtype", "channels", "black", "white"), [(np.uint8, 3, 0, 255), (np.float32, 1, 30, 200)]
-)
+@pytest.mark.parametrize(("dtype", "channels", "black", "white"), [(np.uint8, 3, 0, 255), (np.float32, 1, 30, 200)])
 def test_describe(device, dtype, channels, black, white):
     frame = np.random.default_rng(0).uniform(0, 255, (60, 80, channels)).astype(dtype)
     windows = np.array([[20.3, 11.6, 1.3, 3.1], [-9.1, -14.2, 9.7, 8.3], [41.2, 30.4, 5.1, 4.3]])
     chosen = choose_device(device)
-    blocks = chosen.loops("tracker_bins").describe(
-        chosen.asarray(frame), float(black), float(white), windows, 11
-    )
-    expected = [
-        reference_blocks((frame.astype(float) - black) / (white - black), each, 11) for each in windows
-    ]
+    blocks = chosen.loops("tracker_bins").describe(chosen.asarray(frame), float(black), float(white), windows, 11)
+    expected = [reference_blocks((frame.astype(float) - black) / (white - black), each, 11) for each in windows]
     np.testing.assert_allclose(to_host(blocks), expected, atol=0.01)
     assert np.abs(to_host(blocks) - expected).mean() < 1e-4
 
@@ -124,8 +112,6 @@ def test_climb(device, gain):
 
 def test_the_mode_is_neither_the_mean_nor_the_heaviest_particle():
     random = np.random.default_rng(0)
-    particles = np.vstack(
-        [[9, 9, 0], random.normal([2, 3, 0], 0.1, (40, 3)), random.normal([6, 1, 0], 0.1, (20, 3))]
-    )
+    particles = np.vstack([[9, 9, 0], random.normal([2, 3, 0], 0.1, (40, 3)), random.normal([6, 1, 0], 0.1, (20, 3))])
     weights = np.r_[5, random.uniform(0.9, 1, 60)]
     np.testing.assert_allclose(densest_mode(particles, weights), [2, 3, 0], atol=0.05)

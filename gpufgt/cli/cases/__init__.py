@@ -18,9 +18,7 @@ CHECKS: dict[str, Callable[[], Case]] = {
         if method != "auto"
     },
     "transform 2-D large": partial(points.transform, 2, dtype="float32", count=60_000),
-    "transform 2-D heavy-tailed": partial(
-        points.transform, 2, dtype="float32", count=60_000, layout="heavy-tailed"
-    ),
+    "transform 2-D heavy-tailed": partial(points.transform, 2, dtype="float32", count=60_000, layout="heavy-tailed"),
     "transform 2-D islands": partial(points.transform, 2, "hermite-taylor", layout="islands"),
     "transform 2-D gradient": points.gradient,
     "transform 5-D near": partial(points.transform, 5, "near"),

@@ -34,9 +34,7 @@ def image_filter() -> Case:
     """One step, where each pixel becomes the mean of its window. No pixel lies on a window's edge."""
     photo = _quarters()[0].astype(np.float32)
     colours, places = photo.reshape(-1, 3), np.indices(photo.shape[:2]).reshape(2, -1).T
-    blocks = zip(
-        squared_distances(places, places, 4.5), squared_distances(colours, colours, 12.5), strict=True
-    )
+    blocks = zip(squared_distances(places, places, 4.5), squared_distances(colours, colours, 12.5), strict=True)
     windows = np.concatenate([(apart < 1) & (unlike < 1) for apart, unlike in blocks])
     means = windows @ colours.astype(float) / windows.sum(axis=1, keepdims=True)
     return Case(
@@ -82,11 +80,7 @@ def people(detector: bool) -> Case:
 
     def detections(index: int) -> list[tuple] | None:
         bodies = (np.nonzero(identities[index] == walker) for walker in (1, 2))
-        return (
-            [(x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1) for y, x in bodies if len(x)]
-            if detector
-            else None
-        )
+        return [(x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1) for y, x in bodies if len(x)] if detector else None
 
     def compute(device: str) -> np.ndarray:
         segmenter = gpufgt.video.PeopleSegmenter(device=device)

@@ -37,17 +37,9 @@ def transform(
     arrays, eps = _cloud(dims, count, layout), EPS[dtype]
     bandwidth = _BANDWIDTH if dims <= 3 else 2 * _BANDWIDTH
     transform = partial(
-        gpufgt.gauss_transform,
-        *(a.astype(dtype) for a in arrays),
-        bandwidth=bandwidth,
-        eps=eps,
-        method=method,
+        gpufgt.gauss_transform, *(a.astype(dtype) for a in arrays), bandwidth=bandwidth, eps=eps, method=method
     )
-    return Case(
-        lambda device: transform(device=device),
-        SpotCheck(*arrays, bandwidth, _MOST_PAIRS // count).error,
-        eps,
-    )
+    return Case(lambda device: transform(device=device), SpotCheck(*arrays, bandwidth, _MOST_PAIRS // count).error, eps)
 
 
 def gradient() -> Case:
@@ -57,9 +49,7 @@ def gradient() -> Case:
     peak = SpotCheck(sources, targets, weights, _BANDWIDTH, len(targets)).peak
     field = partial(gpufgt.GaussTransform, sources, weights, bandwidth=_BANDWIDTH, method="hermite-taylor")
     return Case(
-        lambda device: field(eps=1e-9, device=device).gradient(targets),
-        largest_gap(slopes, peak / _BANDWIDTH),
-        1e-9,
+        lambda device: field(eps=1e-9, device=device).gradient(targets), largest_gap(slopes, peak / _BANDWIDTH), 1e-9
     )
 
 
