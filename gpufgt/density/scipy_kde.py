@@ -97,6 +97,8 @@ class gaussian_kde(stats.gaussian_kde):
 
     def set_bandwidth(self, bw_method: Any = None) -> None:
         """Choose `factor` anew, from "scott", "silverman", a number, or a function of this estimate."""
+        if getattr(bw_method, "shape", None) == () and not np.isscalar(bw_method):
+            bw_method = to_host(as_array(bw_method, "bw_method")).item()
         # SciPy stores lambdas here, which do not pickle.
         if np.isscalar(bw_method) and not isinstance(bw_method, str):
             self._bw_method, self.covariance_factor = "use constant", partial(_identity, bw_method)

@@ -150,3 +150,10 @@ def test_moments_and_maps_about_any_centre(device, to_device):
     assert_allclose(first, offsets @ weights, rtol=1e-12)
     assert_allclose(second, offsets * weights @ offsets.T, rtol=1e-12)
     assert_allclose(to_host(loops.multiply(to_device(data), centre, matrix)), (matrix @ offsets).T, atol=1e-12)
+
+
+def test_the_factor_may_be_an_array_without_axes():
+    factor = np.array(0.5)
+    kde = gaussian_kde([1.0, 2.0, 4.0], factor)
+    factor += 1
+    assert kde.factor == kde.covariance_factor() == 0.5
