@@ -1,4 +1,4 @@
-"""The fastest other ways to compute the transform on a CPU. Each is `peer(sources, targets, weights, bandwidth, eps)`."""
+"""The fastest other ways to compute the transform on a CPU, as `peer(sources, targets, weights, bandwidth, eps)`."""
 
 import math
 from collections.abc import Callable
