@@ -34,9 +34,11 @@ def best_time(call: Callable[[], object], budget: float = 0.6) -> float:
 
 
 def error_of(result: np.ndarray, arrays: tuple[np.ndarray, ...]) -> float:
-    """The largest error at 40 of the targets, over a lower bound on the peak P."""
+    """The largest error at some of the targets, over a lower bound on the peak P."""
     sources, targets, weights, bandwidth = arrays
-    rows = np.r_[np.linspace(0, len(targets) - 1, 39).astype(int), result.argmax()]
+    rows = np.r_[
+        np.linspace(0, len(targets) - 1, 4 + 20 * MILLION // (len(sources) + MILLION // 2)).astype(int), result.argmax()
+    ]
     kernels = (np.exp(-0.5 * (((sources - target) / bandwidth) ** 2).sum(axis=1)) for target in targets[rows])
     exact = np.array([kernel @ weights for kernel in kernels])
     return abs(result[rows] - exact).max() / max(exact.max(), weights.max())

@@ -18,6 +18,7 @@ from gpufgt._cuda.probe import require_gpu, why_no_gpu
 _GPU_CALL_SECONDS = 2e-3  # the copies, launches and waits of one call
 _GPU_START_SECONDS = 2.0  # importing CuPy, creating a context and loading kernels
 
+_ON_HOST = frozenset({np.ndarray, type(None)})
 _NO_SCOPE = nullcontext()
 _seconds_kept_on_cpu = 0.0
 
@@ -102,7 +103,9 @@ def choose_device(device: str | Device, *user_arrays: Any, cpu_seconds: float = 
         raise ValueError(f'device must be "auto", "cpu" or "cuda", not {device!r}')
     if device == "cpu":
         return CPU
-    cards = {card for array in user_arrays if array is not None and (card := card_of(array)) is not None}
+    if device == "auto" and cpu_seconds < _GPU_CALL_SECONDS and _ON_HOST.issuperset(map(type, user_arrays)):
+        return CPU
+    cards = {card for array in user_arrays if (card := card_of(array)) is not None}
     if len(cards) > 1:
         raise ValueError(f"the arrays lie on different GPUs, {sorted(cards)}; move them to one")
     if not cards and device == "auto" and not _gpu_pays(cpu_seconds):

@@ -109,7 +109,7 @@ def _run(
 
     # Jobs are long enough to pay for a thread, and short enough for Ctrl-C.
     work = sources_each * (rows + 6) * dtype.itemsize
-    jobs = max(count * work >> 31, min(32, count * work >> 22))
+    jobs = max(count * work >> 31, min(32, count * work >> 23))
     run_chunks(sum_chunk, count, max(16, -(-count // (jobs + jobs % 2 or 1))))
 
 

@@ -23,6 +23,7 @@ _NO_SPOTS = np.zeros(0, np.uint16)
 _SPOT_BITS = 16
 _OUTSIDE = 1 << 56
 _BLOCK = 256
+_SPARE_COUNTS = 32
 _FOUR_ROWS = np.arange(4)
 
 
@@ -188,13 +189,24 @@ def _spans(count: int, buckets: int) -> np.ndarray:
     return np.arange(shares + 1) * count // shares
 
 
+def _histograms(shares: int, keys: int) -> np.ndarray:
+    """Zeros, one row a share. The rows end in a spare cache line, or threads would fight over the lines between."""
+    return np.zeros((shares, keys + _SPARE_COUNTS), np.int32)
+
+
+def _with_spots(count: int, spots: int) -> tuple[np.ndarray, np.ndarray]:
+    """int32 and uint16 arrays in one block, which reaches the size at which NumPy asks for huge pages sooner."""
+    block = np.empty(2 * count + spots, np.uint16)
+    return block[: 2 * count].view(np.int32), block[2 * count :]
+
+
 def _counting_sort(
     keys: np.ndarray, rows: np.ndarray, spans: np.ndarray, counts: np.ndarray, spots: np.ndarray = _NO_SPOTS
 ) -> tuple[Buckets, np.ndarray]:
     """Finish a sort whose shares have counted their keys into the rows of `counts`. Any spots move with the rows."""
-    order, starts = np.empty(len(keys) + SLACK, np.int32), np.empty(counts.shape[1] + 1, np.int32)
+    order, moved = _with_spots(len(keys) + SLACK, len(spots))
     order[len(keys) :] = 0
-    moved = np.empty_like(spots)
+    starts = np.empty(counts.shape[1] - _SPARE_COUNTS + 1, np.int32)
     _counts_to_cursors(counts, starts)
 
     def place_share(i: int) -> None:
@@ -206,12 +218,12 @@ def _counting_sort(
 
 @bare
 def _counts_to_cursors(counts: np.ndarray, starts: np.ndarray) -> None:
-    shares, buckets, total = counts.shape[0], counts.shape[1], 0
+    (shares, pitch), buckets, total = counts.shape, len(starts) - 1, 0
     for bucket in range(buckets):
         put(starts, bucket, total)
         for share in range(shares):
-            count = item(counts, share * buckets + bucket)
-            put(counts, share * buckets + bucket, total)
+            count = item(counts, share * pitch + bucket)
+            put(counts, share * pitch + bucket, total)
             total += count
     starts[buckets] = total
 
@@ -224,16 +236,16 @@ def by_tile(points: np.ndarray, rows: np.ndarray | None, grid: Grid, frame: Wind
     points = frozen(points)
     rows, count = _padded_rows(rows, len(points))
     spans = _spans(count, frame.count)
-    keys, counts = np.empty(count, np.int32), np.zeros((len(spans) - 1, frame.count + 1), np.int32)
-    coords, spots, steps, dims = (frame.coords, np.empty(count, np.uint16), grid.lattice.steps, grid.lattice.dims)
+    (keys, spots), counts = _with_spots(count, count), _histograms(len(spans) - 1, frame.count + 1)
+    coords, steps, dims = frame.coords, grid.lattice.steps, grid.lattice.dims
     tables = _key_tables(frame.shape, (steps,) * dims + (1,) * (3 - dims), False)
 
     def count_share(i: int) -> None:
-        outputs = (np.empty(3 * _BLOCK, np.int32), keys, spots, counts[i])
+        outputs = (np.empty(3 * _BLOCK, np.int32), keys, spots, counts[i, :-_SPARE_COUNTS])
         _window_keys(points, rows, spans[i], spans[i + 1], grid.origins(coords[:1]), grid.step, 1, *tables, *outputs)
 
     run_jobs(count_share, len(counts))
-    if counts[:, -1].any():
+    if counts[:, frame.count].any():
         beyond = np.flatnonzero(keys == frame.count)
         exact, exact_spots = np.zeros((len(beyond), 3), np.int64), np.zeros(len(beyond), np.uint16)
         strays = rows[beyond].astype(np.int64) if len(rows) else beyond
@@ -248,9 +260,10 @@ def by_tile(points: np.ndarray, rows: np.ndarray | None, grid: Grid, frame: Wind
         numbers, coords = number_rows(np.concatenate([coords, exact]))
         keys[beyond] = numbers = numbers[frame.count :]
         cuts = np.searchsorted(beyond, spans)
-        extra = [np.bincount(numbers[a:b], minlength=len(coords)) for a, b in pairwise(cuts)]
-        inside, counts = counts[:, :-1], np.array(extra, np.int32)
-        counts[:, : frame.count] += inside
+        inside, counts = counts[:, : frame.count], _histograms(len(counts), len(coords))
+        counts[:, : frame.count] = inside
+        for share, (a, b) in enumerate(pairwise(cuts)):
+            counts[share, : len(coords)] += np.bincount(numbers[a:b], minlength=len(coords))
     (order, starts), spots = _counting_sort(keys, rows, spans, counts, spots)
     starts = starts[: len(coords) + 1].astype(np.int64)
     return Tiles(coords, starts[:-1], starts[1:], order, spots).select(starts[1:] > starts[:-1])
@@ -283,10 +296,11 @@ def by_cell(points: np.ndarray, rows: np.ndarray | None, cells: Cells) -> tuple[
     points = frozen(points)
     rows, count = _padded_rows(rows, len(points))
     spans = _spans(count, cells.buckets)
-    keys, counts = np.empty(count, np.int32), np.zeros((len(spans) - 1, cells.buckets), np.int32)
+    keys, counts = np.empty(count, np.int32), _histograms(len(spans) - 1, cells.buckets)
     geometry = np.array([(*row, 0, 0)[:3] for row in cells[:3]], np.float64)
     strays = run_jobs(
-        lambda i: _cell_keys(points, rows, spans[i], spans[i + 1], geometry, keys, counts[i]), len(counts)
+        lambda i: _cell_keys(points, rows, spans[i], spans[i + 1], geometry, keys, counts[i, :-_SPARE_COUNTS]),
+        len(counts),
     )
     return _counting_sort(keys, rows, spans, counts)[0], sum(strays)
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 TINY_PAIRS = 10_000
 """Up to this many pairs are summed in plain NumPy, which compiles nothing."""
 
+_MOST_COLUMNS = 32
 _REUSE_DISCOUNT = 0.125
 """A kept transform is planned as if called eight times, so that no result depends on the calls before it."""
 _TREE_POINT_COST = 300.0
@@ -79,6 +80,8 @@ class PlainSum:
             if not (len(self._points) and math.prod(shape)):
                 return self._device.xp.zeros(shape, dtype)
             return _tiny_sum(self._points, self._weights, targets, self._bandwidth, gradient).astype(dtype, copy=False)
+        if shape[1] > _MOST_COLUMNS and len(self._bandwidth) <= AXES and self._method not in ("direct", "near"):
+            return self._by_columns(targets, self._device.xp.empty(shape, dtype), gradient)
         plan = self._plan(targets, gradient)
         output = self._sources.output(len(targets), np.dtype(dtype), gradient)
         plan.write(output)
@@ -88,6 +91,15 @@ class PlainSum:
         """How `evaluate` would compute the values at `targets`."""
         targets = self._device.asarray(targets)
         return self._explain_direct() if self._is_tiny(targets) else self._plan(targets, False).explain()
+
+    def _by_columns(self, targets: Array, values: Array, gradient: bool) -> Array:
+        """Tables and patches grow with the columns, so many go through in groups, and nothing is kept."""
+        settings = (self._bandwidth, self._eps, self._method, self._device)
+        for start in range(0, values.shape[1], _MOST_COLUMNS):
+            columns = slice(start, start + _MOST_COLUMNS)
+            group = PlainSum(self._points, self._weights[:, columns], *settings, reused=False)
+            values[:, columns] = group.evaluate(targets, values.dtype, gradient)
+        return values
 
     def _is_tiny(self, targets: Array) -> bool:
         pairs = len(self._points) * len(targets)
@@ -116,7 +128,8 @@ class PlainSum:
         outputs = sources.weights.columns * (1 + gradient * dims)
         best = _Plan(partial(self._write_direct, targets), self._explain_direct)
         lowest = planner.direct_cost(costs, eps, dims, outputs, len(self._points) * len(targets))
-        if method == "direct" or (method == "auto" and lowest <= costs.near_call):
+        # Any other method would cost about `near_call` to run, and as much again to find.
+        if method == "direct" or (method == "auto" and lowest <= 2.2 * costs.near_call):
             return best
         if dims > AXES:
             return self._plan_tree(targets, outputs, lowest) or best

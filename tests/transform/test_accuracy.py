@@ -173,3 +173,9 @@ def test_subnormal_float32_weights_count(device, method):
     points, weights = np.zeros(20_000, np.float32), np.full(20_000, 1e-38, np.float32)
     weights[0] = 1e-31
     check(points, points[:3], weights, 1.0, 1e-4, gradient=False, method=method, device=device)
+
+
+def test_many_columns_go_through_in_groups(device):
+    rng = np.random.default_rng(6)
+    sources, targets, weights = rng.random((200, 1)), rng.random((60, 1)), rng.standard_normal((200, 70))
+    check(sources, targets, weights, 0.1, 1e-3, method="hermite-taylor", device=device)
