@@ -93,7 +93,8 @@ class Job:
             gaps = np.maximum(box[0] - other[1], other[0] - box[1])
         if self.scaled or self.method == "direct":
             return True
-        return bool((gaps <= cut_off(self.dims, _SKIPPED_SHARE * self.eps, self.gradient) * self.bandwidth).all())
+        # Unlike cells, chunks can be skipped at this distance on both ends of an axis, so each end gets half.
+        return bool((gaps <= cut_off(self.dims, _SKIPPED_SHARE * self.eps / 2, self.gradient) * self.bandwidth).all())
 
 
 def rows_at_once(row_bytes: int, most: int = _MOST_ROWS) -> int:
