@@ -165,7 +165,8 @@ def bytes_between_workers(client):
 
 
 def test_a_cluster_exchanges_summaries_and_not_points(client):
-    sources = da.random.default_rng(0).random((1_200_000, 2), chunks=(100_000, 2))
+    # Summaries and targets come to 1 or 2 MB, as the scheduler places them. A chunk of sources adds 3.2 MB.
+    sources = da.random.default_rng(0).random((2_400_000, 2), chunks=(200_000, 2))
     targets = da.random.default_rng(1).random((40_000, 2), chunks=(10_000, 2))
     before = bytes_between_workers(client)
     result = gauss_transform(sources, targets, bandwidth=0.05).compute()
