@@ -34,7 +34,7 @@ class NearSum:
         if remote_sources * remote_targets > _MOST_REMOTE_PAIRS:
             raise ValueError(
                 f"{remote_sources} sources and {remote_targets} targets lie over 1e13 bandwidths from the sources' "
-                "median; the limit is 100,000 of each. Is the bandwidth in the units of the points?"
+                "median; their product may be at most 1e10. Is the bandwidth in the units of the points?"
             )
         device.loops("direct").near_pairs(
             packed, source_buckets, targets, buckets, cells, self._sources.bandwidth, self._eps, output

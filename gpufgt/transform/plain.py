@@ -137,7 +137,7 @@ class PlainSum:
             lowest = math.inf
 
         sample = sample or checked_sample(targets, "targets")
-        if method != "near" and lowest > 2 * costs.lattice_call:
+        if method != "near":
             if gradient not in self._expansions:
                 self._expansions[gradient] = ExpansionSum(sources, lattice_for(dims, eps, gradient), method)
             expansions = self._expansions[gradient]

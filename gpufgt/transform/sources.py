@@ -57,7 +57,7 @@ class Sources:
         if not all(map(math.isfinite, lows + highs)):
             require_finite(weights, "weights")
         sizes = [max(-low, high) for low, high in zip(lows, highs, strict=True)]
-        if device.name == "cuda" and weights.dtype == np.float32 and 0 < min(sizes) < _FAINT_WEIGHT:
+        if device.name == "cuda" and weights.dtype == np.float32 and any(0 < size < _FAINT_WEIGHT for size in sizes):
             weights = device.asarray(to_host(weights), np.float64)
         exponents = (math.frexp(size)[1] for size in sizes)
         scales = [2.0 ** -min(max(exponent, -1000), 1000) for exponent in exponents]
