@@ -7,6 +7,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
+from gpufgt._progress import with_progress
+
 
 def _default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -118,7 +120,9 @@ def run_jobs(job: Callable[..., Any], count: int, scratch: Callable[[], Any] | N
             outer, _current.errors = _current.errors, errors
             try:
                 extra = (scratch(),) if scratch and waiting else ()
-                while waiting:
+                for turn in with_progress(range(count), "working", count) if count > _limit else range(count):
+                    if turn < count - len(waiting):  # Other threads have got further.
+                        continue
                     try:
                         index = waiting.pop()
                     except IndexError:  # Another thread took the last one.

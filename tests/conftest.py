@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from gpufgt import _devices
+from gpufgt._cpu import ledger
 from gpufgt._probe import require_gpu, why_no_gpu
 from tests.hostcuda.build import why_unavailable
 from tests.hostcuda.card import Card
@@ -30,6 +31,7 @@ def _has_real_card() -> bool:
 
 def pytest_configure(config: pytest.Config) -> None:
     """A process has the real driver or the simulated one, and must choose before it imports CuPy."""
+    ledger.always_compile()  # or the route that a test takes would depend on the tests before it
     reason = why_unavailable()
     if not reason and not re.match(r"hostcuda( and |$)", config.option.markexpr) and _has_real_card():
         reason = "this process uses the real card; run `pytest -m hostcuda` for the simulated one"
@@ -61,6 +63,13 @@ def hostcuda() -> Iterator[Card]:
     _devices._forgone_seconds = _devices._start_seconds = 0.0
     with simulated_card() as card:
         yield card
+
+
+@pytest.fixture
+def uncompiled(monkeypatch: pytest.MonkeyPatch) -> None:
+    """The CPU as in a new process, where NumPy serves small calls."""
+    for name, value in {"_always_compile": False, "_spent": {}, "_loaded": set()}.items():
+        monkeypatch.setattr(ledger, name, value)
 
 
 def _start_cuda(request: pytest.FixtureRequest) -> ModuleType:

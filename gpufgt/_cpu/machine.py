@@ -2,7 +2,10 @@
 
 import sys
 
+from gpufgt._cpu.ledger import numpy_serves
 from gpufgt._plan.costs import Costs
+
+__all__ = ["free_bytes", "numpy_serves", "prices", "wait"]
 
 COSTS = Costs(
     pair=(0.1, 0.27),

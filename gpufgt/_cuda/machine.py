@@ -4,8 +4,13 @@ from gpufgt._cuda.runtime import current_card, free_bytes, wait
 from gpufgt._plan.card_costs import prices_for
 from gpufgt._plan.costs import Costs
 
-__all__ = ["free_bytes", "prices", "wait"]
+__all__ = ["free_bytes", "numpy_serves", "prices", "wait"]
 
 
 def prices() -> Costs:
     return prices_for(current_card())
+
+
+def numpy_serves(loops: str, seconds: float, *, charge: bool = True) -> bool:
+    """Never: CuPy's own array arithmetic has to be compiled too."""
+    return False

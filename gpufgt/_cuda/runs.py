@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from gpufgt._cuda.runtime import wait
 from gpufgt._plan.card import LAUNCH_SECONDS
+from gpufgt._progress import with_progress
 
 
 def most_in_a_launch(seconds_each: float) -> int:
@@ -22,7 +23,8 @@ def short_runs(count: int, seconds_each: float, least: int = 1) -> Iterable[tupl
 
 
 def _with_waits(count: int, length: int) -> Iterator[tuple[int, int]]:
-    for first in range(0, count, length):
+    firsts = range(0, count, length)
+    for first in with_progress(firsts, "working", len(firsts)):
         if first:
             wait()
         yield first, min(length, count - first)

@@ -9,6 +9,13 @@ class Loops(Protocol):
     def prices(self) -> Costs:
         """What each step of a transform costs here."""
 
+    def numpy_serves(self, loops: str, seconds: float, *, charge: bool = True) -> bool:
+        """Whether a call that NumPy would finish in these modelled `seconds` should not wait for `loops` to load.
+
+        `loops` names a group that loads together. Once the answer for it has been no, it stays no. Without `charge`
+        the call is not counted as made. Ask outside threaded jobs, whose order varies from run to run.
+        """
+
     def free_bytes(self) -> int:
         """How much can still be allocated."""
 

@@ -1,19 +1,34 @@
 """Sums over every pair as plain array arithmetic, for calls too small to be worth compiling for."""
 
+import math
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from gpufgt._arrays import Array, namespace
+from gpufgt._devices import Device
 from gpufgt._layouts.tails import LOWEST
+from gpufgt._threads import run_jobs
 
 TINY_PAIRS = 16_384
 _FARTHEST = 1e200  # in bandwidths: its square is infinite, so its term is zero, and their product must be too
 _AXES_AT_ONCE = 32
+_ALL = slice(0, None)
+_BLOCK_PAIRS, _BLOCK_SOURCES = 1 << 15, 1 << 11  # a block stays in a core's cache
+_LEAST_EXPONENT = -700.0  # exponentials that underflow are slow
+_CALL_SECONDS, _PAIR_SECONDS, _AXIS_SECONDS, _OUTPUT_SECONDS = 5e-5, 3.5e-9, 0.7e-9, 0.1e-9  # on two cores
+
+_Part = Callable[["Pairs", slice, slice], Array]
+"""The sums of one block, given also its rows among the sources and among the targets."""
 
 
 class Pairs(NamedTuple):
-    """Sources (n, d) against targets (m, d), with optional scales (n,) and (m,). Work and results are float64."""
+    """Sources (n, d) against targets (m, d), with optional scales (n,) and (m,). Work and results are float64.
+
+    On the host, any number of pairs is summed in blocks, on several threads. A GPU gets only `TINY_PAIRS`.
+    """
 
     sources: Array
     targets: Array
@@ -21,35 +36,54 @@ class Pairs(NamedTuple):
     source_scales: Array | None = None
     target_scales: Array | None = None
 
-    @np.errstate(over="ignore", under="ignore")
+    def serve(self, device: Device, loops: str, outputs: int = 1, *, charge: bool = True) -> bool:
+        """Whether to sum these pairs here, with `outputs` results at each target, and leave `loops` unloaded."""
+        dims = len(self.bandwidth)
+        pair = _PAIR_SECONDS + dims * _AXIS_SECONDS * (3 if outputs > dims else 1) + outputs * _OUTPUT_SECONDS
+        seconds = _CALL_SECONDS + (len(self.sources) + 16) * (len(self.targets) + 1) * pair  # short rows are slow
+        return device.machine.numpy_serves(loops, seconds, charge=charge)
+
     def sums(self, weights: Array, gradient: bool) -> Array:
         """The transform of moderate weights (n, k): (m, k), or (m, k, 1 + d)."""
-        kernel = self._exponents()
-        namespace(kernel).exp(kernel, kernel)
-        return self._with_slopes(kernel, weights) if gradient else _product(kernel, weights)
+        return self.in_blocks(partial(_sums, weights, gradient))
 
+    @np.errstate(divide="ignore")
     def log_sums(self, log_weights: Array, gradient: bool = False, exclude: Array | None = None) -> Array:
         """The log of the transform, from the weights' logs (n,): (m,), or (m, 1 + d)."""
-        xp = namespace(log_weights)
-        with np.errstate(over="ignore", under="ignore", divide="ignore"):
-            terms = self._exponents()
-            terms += log_weights
-            if exclude is not None:
-                terms[xp.arange(len(terms)), exclude] = -np.inf
-            top = xp.maximum(terms.max(axis=1), LOWEST)
-            terms -= top[:, None]
-            xp.exp(terms, out=terms)
-            if not gradient:
-                return top + xp.log(terms.sum(axis=1))
-            result = self._with_slopes(terms, xp.ones((len(self.sources), 1)))[:, 0]
-            result[:, 1:] /= xp.maximum(result[:, :1], 1.0)  # the largest term is 1, unless there is none
-            result[:, 0] = top + xp.log(result[:, 0])
-        return result
+        xp, table = namespace(log_weights), self.in_blocks(partial(_log_sums, log_weights, gradient, exclude), _join)
+        logs = table[:, 0] + xp.log(table[:, 1])
+        if not gradient:
+            return logs
+        slopes = table[:, 2:] / xp.maximum(table[:, 1:2], 1.0)  # the largest term is 1, unless there is none
+        return xp.concatenate([logs[:, None], slopes], axis=1)
+
+    def ball_sums(self, weights: Array, flat: bool, closed: bool, shift: bool, exclude: Array | None = None) -> Array:
+        """(m, 1 [+ d]): what `Tree.ball_sums` gives for moderate weights (n,), with the same ties on the sphere."""
+        return self.in_blocks(partial(_ball_sums, weights, flat, closed, shift, exclude))
+
+    def in_blocks(self, part: _Part, join: Callable[[Array, Array], Array] = np.add) -> Array:
+        """`part` of every block, with a row for each target. `join` merges the results of two blocks of sources."""
+        count, target_count = len(self.sources), len(self.targets)
+        if count * target_count <= _BLOCK_PAIRS:
+            return part(self, _ALL, _ALL)
+        length = min(count, max(_BLOCK_SOURCES, _BLOCK_PAIRS // target_count))
+        columns, rows = _runs(count, length), _runs(target_count, _BLOCK_PAIRS // length)
+
+        def job(index: int) -> Array:
+            ours, theirs = columns[index % len(columns)], rows[index // len(columns)]
+            scales = _take(self.source_scales, ours), _take(self.target_scales, theirs)
+            return part(Pairs(self.sources[ours], self.targets[theirs], self.bandwidth, *scales), ours, theirs)
+
+        parts = run_jobs(job, len(rows) * len(columns))
+        return reduce(join, (np.concatenate(parts[first :: len(columns)]) for first in range(len(columns))))
+
+    def _differences(self, axes: slice) -> Array:
+        sources, targets = self.sources.T[axes, None], self.targets.T[axes, :, None]
+        return sources.astype(np.float64, "C") - targets.astype(np.float64, "C")
 
     def _offsets(self, axes: slice) -> Array:
         """(axes, m, n), in each pair's own bandwidth."""
-        sources, targets = self.sources.T[axes, None], self.targets.T[axes, :, None]
-        offsets = sources.astype(np.float64, "C") - targets.astype(np.float64, "C")
+        offsets = self._differences(axes)
         offsets *= namespace(offsets).asarray(1 / self.bandwidth[axes, None, None])
         return self._over_scales(offsets)
 
@@ -75,6 +109,80 @@ class Pairs(NamedTuple):
             pulls *= kernel
             result[:, :, 1 + axis] = _product(self._over_scales(pulls), weights) / width
         return result
+
+
+def _runs(count: int, most: int) -> list[slice]:
+    pieces = -(-count // most)
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+
+def _take(values: Array | None, rows: slice) -> Array | None:
+    return None if values is None else values[rows]
+
+
+def _leave_out(terms: Array, value: float, exclude: Array | None, sources: slice, targets: slice) -> None:
+    if exclude is not None:
+        xp = namespace(terms)
+        xp.copyto(terms, value, where=xp.arange(terms.shape[1]) + sources.start == exclude[targets, None])
+
+
+@np.errstate(over="ignore", under="ignore")
+def _sums(weights: Array, gradient: bool, block: Pairs, sources: slice, targets: slice) -> Array:
+    kernel = block._exponents()
+    namespace(kernel).exp(kernel, kernel)
+    return block._with_slopes(kernel, weights[sources]) if gradient else _product(kernel, weights[sources])
+
+
+@np.errstate(over="ignore", under="ignore")
+def _log_sums(
+    log_weights: Array, gradient: bool, exclude: Array | None, block: Pairs, sources: slice, targets: slice
+) -> Array:
+    """(m, 2 [+ d]): the log of the largest term, then the sum and any slopes as multiples of that term."""
+    xp, terms = namespace(log_weights), block._exponents()
+    terms += log_weights[sources]
+    _leave_out(terms, -np.inf, exclude, sources, targets)
+    top = terms.max(axis=1, keepdims=True)
+    terms -= xp.maximum(top, LOWEST)
+    if gradient:  # The slope of a faint term can be huge, so it must be zero and not merely faint.
+        sums = block._with_slopes(xp.exp(terms, out=terms), xp.ones((terms.shape[1], 1)))[:, 0]
+    else:
+        sums = xp.exp(xp.maximum(terms, _LEAST_EXPONENT, out=terms), out=terms).sum(axis=1, keepdims=True)
+    return xp.concatenate([top, sums], axis=1)
+
+
+@np.errstate(under="ignore")
+def _join(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    top = np.maximum(first[:, :1], second[:, :1])
+    ours, theirs = (table[:, 1:] * np.exp(table[:, :1] - np.maximum(top, LOWEST)) for table in (first, second))
+    return np.concatenate([top, ours + theirs], axis=1)
+
+
+@np.errstate(over="ignore", under="ignore", invalid="ignore")
+def _ball_sums(
+    weights: np.ndarray,
+    flat: bool,
+    closed: bool,
+    shift: bool,
+    exclude: np.ndarray | None,
+    block: Pairs,
+    sources: slice,
+    targets: slice,
+) -> np.ndarray:
+    # With one bandwidth for all axes the factors are a power of two, so a tie on the sphere stays a tie.
+    radius = math.frexp(block.bandwidth[0])[0]
+    offsets = block._differences(_ALL)
+    squares = offsets * (radius / block.bandwidth[:, None, None])
+    squares = reduce(np.add, np.square(squares, out=squares))  # rounded axis by axis, as in scikit-learn
+    if block.source_scales is not None:
+        squares *= 1 / block.source_scales**2
+    _leave_out(squares, np.inf, exclude, sources, targets)
+    inside = squares <= radius * radius if closed and flat else np.sqrt(squares) < radius
+    terms = (inside if flat else np.where(inside, 1 - squares / radius**2, 0.0)) * weights[sources]
+    if not shift:
+        return terms.sum(axis=1, keepdims=True)
+    if not np.isfinite(moments := np.einsum("kij,ij->ik", offsets, terms)).all():  # An offset has overflowed.
+        moments = np.einsum("kij,ij->ik", np.where(inside, offsets, 0.0), terms)
+    return np.column_stack([terms.sum(axis=1), moments])
 
 
 # CuPy's `einsum` and `dot` would load cuBLAS, which is slow to start and which nothing else needs.

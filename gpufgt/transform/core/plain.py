@@ -71,7 +71,7 @@ class PlainSum:
         """(m, k) values, or (m, k, 1 + d): each value followed by its gradient."""
         targets, variants = self._device.asarray(targets), 1 + gradient * len(self._bandwidth)
         shape = (len(targets), self._weights.shape[1], variants)[: 2 + gradient]
-        if self._is_tiny(targets):
+        if self._is_tiny(targets) or self._numpy_serves(targets, shape[1] * variants):
             return self._sum_tiny(targets, shape, dtype, gradient)
         if shape[1] > _MOST_COLUMNS and len(self._bandwidth) <= AXES and self._method not in ("direct", "near"):
             return self._by_columns(targets, self._device.xp.empty(shape, dtype), gradient)
@@ -87,7 +87,9 @@ class PlainSum:
     def explain(self, targets: Array) -> Explanation:
         """How `evaluate` would compute the values at `targets`."""
         targets = self._device.asarray(targets)
-        return self._explain_direct() if self._is_tiny(targets) else self._plan(targets, False).explain()
+        if self._is_tiny(targets) or self._numpy_serves(targets, self._weights.shape[1], charge=False):
+            return self._explain_direct()
+        return self._plan(targets, False).explain()
 
     def _sum_tiny(self, targets: Array, shape: tuple[int, ...], dtype: DTypeLike, gradient: bool) -> Array:
         points, weights = self._points, self._weights
@@ -115,6 +117,10 @@ class PlainSum:
         pairs = len(self._points) * len(targets)
         is_small = pairs <= self._costs.tiny_pairs and self._method in ("auto", "direct")
         return is_small or not pairs * self._weights.shape[1]
+
+    def _numpy_serves(self, targets: Array, outputs: int, charge: bool = True) -> bool:
+        pairs = Pairs(self._points, targets, self._bandwidth)
+        return self._method in ("auto", "direct") and pairs.serve(self._device, "sums", outputs, charge=charge)
 
     def _survey(self, targets: Array, sampled: bool) -> tuple[Sources, Sample]:
         """The sources and a sample of the targets. New sources share the targets' survey, so a GPU waits once."""

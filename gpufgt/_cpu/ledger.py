@@ -1,0 +1,33 @@
+"""When the CPU's loops are worth loading. It does not import Numba.
+
+Loading takes a second or several, so calls are served by NumPy until they have together taken about as long. The
+account is kept in modelled seconds, never by a clock or by what the disk cache holds, so that a script takes the
+same routes on every run.
+"""
+
+# Each lies between loading from the cache and compiling, so that the wrong guess costs little either way.
+_FIRST_LOAD_SECONDS = 1.5
+_FURTHER_LOAD_SECONDS = 0.3  # with Numba imported and its compiler started
+
+_spent: dict[str, float] = {}
+_loaded: set[str] = set()
+_always_compile = False
+
+
+def numpy_serves(loops: str, seconds: float, *, charge: bool = True) -> bool:
+    """See `_layouts/machine.py`."""
+    if _always_compile or loops in _loaded:
+        return False
+    spent = _spent.get(loops, 0.0) + seconds
+    serves = spent < _FURTHER_LOAD_SECONDS if _loaded else sum(_spent.values()) + seconds < _FIRST_LOAD_SECONDS
+    if charge and serves:
+        _spent[loops] = spent
+    elif charge:
+        _loaded.add(loops)
+    return serves
+
+
+def always_compile() -> None:
+    """From now on, let no call depend on the calls before it: each loads the loops that it needs."""
+    global _always_compile
+    _always_compile = True
