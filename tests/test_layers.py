@@ -8,16 +8,16 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "gpufgt"
 LAYERS = [
-    "_arrays _checks _eager _lazy _probe _stored _threads _times",
+    "_arrays _checks _eager _lazy _probe _progress _stored _threads _times",
     "_plan _layouts",
     "_cpu _cuda",
     "_devices _contract",
     "_points _origins _workloads _estimators _reference",
     "transform",
     "density color _timing",
-    "cluster image",
+    "cluster image regression",
     "video",
-    "paper _format_1",
+    "paper _format_1 _patching _warm_up",
     "cli __init__ __main__",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
