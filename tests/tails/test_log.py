@@ -219,3 +219,12 @@ assert "numba" not in sys.modules
 def test_calls_on_a_card_never_import_numba(tmp_path, pytestconfig):
     (script := tmp_path / "calls.py").write_text(ON_A_CARD)
     subprocess.run([sys.executable, "-m", "tests.hostcuda", script], check=True, cwd=pytestconfig.rootpath)
+
+
+def test_sums_with_other_weights_share_a_tree():
+    points, targets, weights, bandwidth = scene("normal", 4, 1500)
+    first = LogSum(points, weights, bandwidth, choose_device("cpu"))
+    second = first.with_weights(-20 * weights, logs=True)
+    for sums, own in ((first, weights), (second, np.exp(-20 * weights))):
+        assert_logs(sums.evaluate(targets)[:200], direct_logs(points, targets[:200], own, bandwidth), 1e-6)
+    assert second._tree.geometry is first._tree.geometry

@@ -85,6 +85,13 @@ class LogSum:
         self._scales = None if source_scales is None else device.asarray(source_scales, np.float64)
         self._bandwidth, self._device, self._logs, self._calls = bandwidth, device, logs, calls
         self._last_plain: dict[float, PlainSum] = {}
+        self._original: LogSum | None = None
+
+    def with_weights(self, weights: Array, *, logs: bool = False) -> "LogSum":
+        """The sum over the same sources with other weights. The two share the work of building a tree."""
+        other = LogSum(self._sources, weights, self._bandwidth, self._device, self._scales, logs=logs)
+        other._calls, other._original = self._calls, self._original or self
+        return other
 
     def evaluate(
         self,
@@ -139,6 +146,8 @@ class LogSum:
 
     @lazy
     def _tree(self) -> Tree:
+        if self._original is not None:
+            return self._original._tree.with_weights(self._weights, logs=self._logs)
         return Tree(self._sources, self._weights, self._bandwidth, self._device, self._scales, logs=self._logs)
 
     @lazy

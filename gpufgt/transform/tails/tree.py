@@ -4,6 +4,7 @@ Everything here takes checked arrays that lie on the tree's device, and runs ins
 `device.scope()`. Results are float64. Throughout, r_j = |(t - s_j) / bandwidth| / scale_j.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -68,10 +69,8 @@ class Tree:
             raise ValueError(f"a tree holds at most {MAX_POINTS} points, not {len(points)}")
         self.device, self.bandwidth, self.count = device, bandwidth, len(points)
         self.unit = device.asarray(UNIT / bandwidth)
-        self._has_scales, self._logs = scales is not None, logs
-        self._moments: dict[BallKernel, Array] = {}
+        self._has_scales = scales is not None
 
-        xp = device.xp
         points = device.asarray(points, np.float64)
         scales = None if scales is None else device.asarray(scales, np.float64)
         self._order = device.tails.kd_order(points, self.unit, scales, LEAF)
@@ -83,9 +82,21 @@ class Tree:
         low = self._climb(low, np.inf, lambda children, _: children.min(axis=-1))
         high = self._climb(high, -np.inf, lambda children, _: children.max(axis=-1))
         self.geometry = TreeGeometry(blocks, low, high, (low == high).all(axis=0), device.asarray(self._starts[:-1]))
+        self._weigh(weights, logs)
 
-        columns = device.asarray(weights, np.float64).reshape(self.count, -1)
-        self._weights = xp.full((columns.shape[1], len(blocks) * LEAF), -np.inf if logs else 0.0)
+    def with_weights(self, weights: Array, *, logs: bool = False) -> "Tree":
+        """A tree over the same points, which shares this one's order and boxes."""
+        other = copy.copy(self)
+        for stale in ("log_masses", "_moderate_weights"):
+            vars(other).pop(stale, None)
+        other._weigh(weights, logs)
+        return other
+
+    def _weigh(self, weights: Array, logs: bool) -> None:
+        self._logs = logs
+        self._moments: dict[BallKernel, Array] = {}
+        columns = self.device.asarray(weights, np.float64).reshape(self.count, -1)
+        self._weights = self.device.xp.full((columns.shape[1], self._counts[0] * LEAF), -np.inf if logs else 0.0)
         self._weights[:, : self.count] = columns.take(self._order, axis=0).T
 
     def ball_sums(
