@@ -119,10 +119,11 @@ class LogSum:
             logs = xp.zeros((len(targets), 1 + targets.shape[1]))
             logs[:, 0] = -np.inf
             return logs if gradient else logs[:, 0].copy()
-        if pairs <= TINY_PAIRS:
-            everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
+        everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
+        is_staged, outputs = isinstance(self._device, Staged), 1 + gradient * targets.shape[1]
+        if pairs <= TINY_PAIRS or (not is_staged and everything.serve(self._device, "sums", outputs)):
             return everything.log_sums(self._log_weights, gradient, exclude)
-        if isinstance(self._device, Staged):
+        if is_staged:
             wanted = targets, min(rtol, _LOOSEST_RTOL), exclude, target_scales
             if not gradient:
                 return logs_in_chunks(self._chunks, *wanted)
@@ -290,6 +291,9 @@ class LogSum:
         self, targets: Array, rtol: float, gradient: bool, exclude: Array | None, target_scales: Array | None
     ) -> Array:
         count, dimensions = self._sources.shape
+        everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
+        if everything.serve(self._device, "tails", 1 + gradient * dimensions):
+            return everything.log_sums(self._log_weights, gradient, exclude)
         options: dict[str, Any] = {"gradient": gradient, "exclude": exclude, "target_scales": target_scales}
         if self._scan_pays(len(targets), rtol):
             sources = self._sources, self._log_weights, self._bandwidth, self._scales

@@ -98,8 +98,9 @@ class ScaledSum:
     ) -> Array:
         """(m, k), or (m, k, 1 + d) holding the value and then the gradient."""
         xp, targets = self._device.xp, self._device.asarray(targets, np.float64)
-        if self._is_tiny(targets):
-            everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
+        everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
+        outputs = self._weights.shape[1] * (1 + gradient * targets.shape[1])
+        if self._is_tiny(targets) or (self._method == "auto" and everything.serve(self._device, "sums", outputs)):
             return self._device.asarray(restore_columns(everything.sums(self._weights, gradient), self._factors), dtype)
 
         sums = xp.zeros((len(targets), self._weights.shape[1], *[1 + targets.shape[1]] * gradient))

@@ -73,8 +73,8 @@ class Tree:
 
         points = device.asarray(points, np.float64)
         scales = None if scales is None else device.asarray(scales, np.float64)
-        self._order = device.tails.kd_order(points, self.unit, scales, LEAF)
-        blocks, low, high = device.tails.gather_leaves(points, scales, self._order)
+        self.order = device.tails.kd_order(points, self.unit, scales, LEAF)
+        blocks, low, high = device.tails.gather_leaves(points, scales, self.order)
         self._counts = [len(blocks)]
         while self._counts[-1] > 1:
             self._counts.append(-(-self._counts[-1] // FANOUT))
@@ -97,7 +97,7 @@ class Tree:
         self._moments: dict[BallKernel, Array] = {}
         columns = self.device.asarray(weights, np.float64).reshape(self.count, -1)
         self._weights = self.device.xp.full((columns.shape[1], self._counts[0] * LEAF), -np.inf if logs else 0.0)
-        self._weights[:, : self.count] = columns.take(self._order, axis=0).T
+        self._weights[:, : self.count] = columns.take(self.order, axis=0).T
 
     def ball_sums(
         self,
@@ -131,7 +131,7 @@ class Tree:
             self._moments[kernel],
             unit,
             self.device.asarray(targets, np.float64),
-            None if exclude is None else self._places[exclude],
+            None if exclude is None else self.places[exclude],
             limit,
             0.0 if flat else 1 / radius**2,
             shift,
@@ -160,7 +160,7 @@ class Tree:
             unit,
             self.device.asarray(targets, np.float64),
             sharpness,
-            None if exclude is None else self._places[exclude],
+            None if exclude is None else self.places[exclude],
             skipped_share(rtol),
             gradient,
         )
@@ -229,10 +229,10 @@ class Tree:
         return self.device.asarray(columns.T), factors
 
     @lazy
-    def _places(self) -> Array:
+    def places(self) -> Array:
         """Where each of the given points lies in the tree's order."""
         places = self.device.xp.empty(self.count, np.int64)
-        places[self._order] = self.device.xp.arange(self.count)
+        places[self.order] = self.device.xp.arange(self.count)
         return places
 
     @lazy
