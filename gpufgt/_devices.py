@@ -20,7 +20,19 @@ from gpufgt._stored import stored
 from gpufgt._threads import get_num_threads
 
 if TYPE_CHECKING:
-    from gpufgt._layouts import background, color, density, image, machine, people, points, sums, tails, tracker
+    from gpufgt._layouts import (
+        background,
+        color,
+        density,
+        image,
+        machine,
+        matrices,
+        people,
+        points,
+        sums,
+        tails,
+        tracker,
+    )
 
 # These two are estimates, not measurements on a card.
 _COPY_CALL_SECONDS = 3e-4  # the allocations and waits around a call's copies
@@ -85,6 +97,10 @@ class Device:
     @property
     def density(self) -> "density.Loops":
         return _family(self.name, "density")
+
+    @property
+    def matrices(self) -> "matrices.Loops":
+        return _family(self.name, "matrices")
 
     @property
     def color(self) -> "color.Loops":
