@@ -8,7 +8,7 @@ from functools import cache
 from gpufgt._plan.card import Card
 from gpufgt._plan.costs import Costs
 
-_SHARE_OF_PEAK = 0.6
+SHARE_OF_PEAK = 0.6
 """How much of its peak rate a kernel is taken to reach."""
 _LAUNCH = 15e3
 """Nanoseconds of Python for each launch, with its allocations."""
@@ -19,7 +19,7 @@ def prices_for(card: Card) -> Costs:
     """The prices of any card, present or not."""
 
     def price(float32: float = 0, float64: float = 0, special: float = 0, memory: float = 0) -> float:
-        return 1e9 * card.seconds(float32=float32, float64=float64, special=special, memory=memory) / _SHARE_OF_PEAK
+        return 1e9 * card.seconds(float32=float32, float64=float64, special=special, memory=memory) / SHARE_OF_PEAK
 
     # The points of a chunk are fetched in sorted order, so they should still be in the second-level cache, at 12
     # bytes for two float32 coordinates and a weight. Under four million, the launches would cost more than that saves.
