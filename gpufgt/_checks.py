@@ -10,11 +10,12 @@ from gpufgt._arrays import Array, as_array, namespace, on_its_card, to_host
 
 # Squares and reciprocals of anything in this range are ordinary floats.
 SMALLEST_BANDWIDTH, LARGEST_BANDWIDTH = 1e-150, 1e150
+LEAST_MEMORY = 1 << 20
 _CHECK_BLOCK = 1 << 20
 
 
 def require_finite(array: Array, name: str) -> None:
-    """Raise a ValueError if `array` holds NaN or infinity."""
+    """Raise a ValueError if `array` holds NaN or infinity. A row of a batch is named by all its leading indices."""
     if type(array) is np.ndarray and array.size <= _CHECK_BLOCK and 0 not in np.isfinite(array).tobytes():
         return  # For the few values of a tiny call, this is much quicker than `all`.
     xp = namespace(array)
@@ -23,7 +24,8 @@ def require_finite(array: Array, name: str) -> None:
         for start in range(0, len(array), rows):
             finite = xp.isfinite(array[start : start + rows])
             if not finite.all():
-                row = start + int(np.argwhere(~to_host(finite))[0, 0])
+                first, *rest = np.argwhere(~to_host(finite))[0].tolist()
+                row = (start + first, *rest[:-1]) if array.ndim > 2 else start + first
                 raise ValueError(f"{name} must be finite, but row {row} is {to_host(array[row])}")
 
 
@@ -88,3 +90,14 @@ def check_eps(eps: Any, dtype: Any = np.float64) -> float:
     if float(eps) < 0.999999e-6 and dtype == np.float32:
         raise ValueError(f"eps={eps} is finer than float32 results can be (1e-6); pass float64 arrays")
     return float(eps)
+
+
+def check_memory(memory: Any, default: int) -> int:
+    """A user's `max_memory` in bytes, or `default` for None."""
+    if memory is None:
+        return default
+    if not isinstance(memory, Real):
+        raise TypeError(f"max_memory must be a number of bytes, not {type(memory).__name__}")
+    if not LEAST_MEMORY <= float(memory) < math.inf:
+        raise ValueError(f"max_memory must be finite and at least {LEAST_MEMORY} bytes, not {memory}")
+    return int(float(memory))

@@ -198,9 +198,7 @@ def _columns_of(value: Any, name: str, is_table: bool, timed: bool) -> tuple[Any
         return value, [] if floats and not timed else [_select(value, axis) for axis in range(len(value.columns))]
     if _is_pandas_column(value) or _has_zone(value):
         return value, [value]
-    array = view_array(value, name)
-    if isinstance(value, list | tuple) and array.size and _may_have_merged_types(array, value):
-        array = np.array(value, object)
+    array = exact_array(value, name)
     if array.ndim not in (1, 2):
         if array.dtype.kind in "mM" or isinstance(value, TIME_TYPES):
             raise ValueError(f"{name} must have shape (n, d) or (n,), not {array.shape}")
@@ -208,6 +206,14 @@ def _columns_of(value: Any, name: str, is_table: bool, timed: bool) -> tuple[Any
     if not (timed or array.dtype.kind in "mMO" or _is_long(array)):
         return array, []
     return array, [array] if array.ndim == 1 else list(array.T)
+
+
+def exact_array(value: Any, name: str) -> Array:
+    """`view_array`, but of objects where a list's items would not all survive in one dtype."""
+    array = view_array(value, name)
+    if isinstance(value, list | tuple) and array.size and _may_have_merged_types(array, value):
+        return np.array(value, object)
+    return array
 
 
 def _is_pandas_column(value: object) -> bool:

@@ -22,6 +22,9 @@ FARTHEST_STEP = 2.0**52
 FARTHEST_CELL = 2.0**42
 """Cells from the anchor beyond which rounding could misplace a point by 1% of a cell. Indices are clamped here."""
 
+FARTHEST_GAP = 1e200
+"""A gap is clamped at so many bandwidths. Its kernel is zero there, and their product must be too."""
+
 EXP2_SCALE = math.sqrt(0.5 * math.log2(math.e))
 """exp(-r^2 / 2) = 2 ** -(r * EXP2_SCALE)^2."""
 
@@ -271,6 +274,19 @@ class Loops(Protocol):
         self, packed: Any, targets: Array, near: NearCells | None, bandwidth: np.ndarray, eps: float, output: Output
     ) -> None:
         """Write each target's sum over all sources, or that of each of `near.targets` over the cells around it."""
+
+    def sum_clouds(
+        self, packed: Any, targets: Array, clouds: int, bandwidth: np.ndarray, eps: float, output: Output
+    ) -> None:
+        """Both sides hold so many clouds of equal size, end to end. Write each target's sum over its own cloud."""
+
+    def log_sum_clouds(
+        self, sources: Array, targets: Array, log_weights: Array, bandwidth: np.ndarray, variants: int
+    ) -> Array:
+        """Exact logs (b, m, k, variants) from float64 (b, n, d), (b, m, d) and (b, n, k), none of them empty.
+
+        With 1 + d variants, each log is followed by its gradient. A sum of no weight has -inf, and a gradient of 0.
+        """
 
     def expand_window(
         self, points: Array, weights: Weights, grid: Grid, series: Series, window: Window

@@ -1,5 +1,6 @@
 """The public transform: input rules, the choice of device, and the kind of array that comes back."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -16,10 +17,12 @@ from gpufgt._plan.costs import Workload
 from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, read_points
 from gpufgt._stored import public
 from gpufgt._workloads import log_workload, transform_workload
+from gpufgt.transform import batch_call
 from gpufgt.transform.explanation import Explanation, check_method
 from gpufgt.transform.far_flung import FarFlung
 from gpufgt.transform.kinds import MAX_POINTS, Handler, Inputs, handler_for
 from gpufgt.transform.prepared import Prepared
+from gpufgt.transform.shapes import as_rows, count_axes, over_mesh
 from gpufgt.transform.tails.logarithm import check_rtol
 from gpufgt.transform.tails.scales import check_scales
 
@@ -51,18 +54,20 @@ def gauss_transform(
 
     Parameters
     ----------
-    sources, targets : (n, d) and (m, d), or (n,) and (m,)
+    sources, targets : (..., n, d) and (..., m, d), or (n,) and (m,)
         Lists, or NumPy, pandas, CuPy, PyTorch or JAX arrays. Above three dimensions the time is O(n m) unless
         the kernel is narrow. Memory-mapped files go through in chunks, Dask arrays give a lazy result, and
         tensors that require gradients give a differentiable one. Integers, dates and durations lose nothing, and
-        the columns of two tables are matched by name.
-    weights : (n,) or (n, k), optional
-        Of any sign; ones by default. Each column has its own P.
+        the columns of two tables are matched by name. Leading axes broadcast, for a batch of clouds or a mesh of
+        targets.
+    weights : (..., n) or (..., n, k), optional
+        Of any sign; ones by default. They have columns when they have as many axes as the sources, or more. Each
+        column of each cloud has its own P.
     bandwidth : scalar or (d,)
         The Gaussians' standard deviation: a duration on an axis of times. A Series or a dict goes by column name.
     eps : float
         From 1e-12 (1e-6 for float32 results) to 0.1.
-    source_scales, target_scales : (n,) and (m,), optional
+    source_scales, target_scales : (..., n) and (..., m), optional
         Positive factors on the bandwidth, point by point. P at a target is then that of the transform with
         its scale. The time stays linear with one of the two; with both it follows the number of close pairs.
     method : str
@@ -77,8 +82,8 @@ def gauss_transform(
 
     Returns
     -------
-    (m,) or (m, k), the same kind of array as `targets` and on their device. It is float32 when the points and
-    weights all are, and otherwise float64.
+    (..., m) or (..., m, k), the same kind of array as `targets` and on their device. It is float32 when the points
+    and weights all are, and otherwise float64.
 
     Examples
     --------
@@ -86,8 +91,14 @@ def gauss_transform(
     array([1.6065])
     """
     handler = handler_for(sources, targets, weights, bandwidth, source_scales, target_scales)
-    if handler or max_memory is not None or out is not None:
+    is_batch = count_axes(sources) > 2 or count_axes(weights) > 2
+    if handler or is_batch or count_axes(targets) > 2 or max_memory is not None or out is not None:
         inputs = Inputs(sources, targets, weights, source_scales, target_scales)
+        if is_batch and handler in (None, "streaming", "distributed"):
+            return batch_call.transform(inputs, bandwidth, eps, method, device, max_memory, out)
+        if not is_batch and count_axes(targets) > 2:
+            options = {"bandwidth": bandwidth, "eps": eps, "method": method, "device": device, "max_memory": max_memory}
+            return _at_mesh(inputs, out, options)
         return _module(handler or "streaming").transform(inputs, bandwidth, eps, method, device, max_memory, out)
     field = SingleUse(
         sources, weights, bandwidth=bandwidth, eps=eps, source_scales=source_scales, method=method, device=device
@@ -103,7 +114,8 @@ def gauss_transform(
 class GaussTransform:
     """The field of `gauss_transform`, with the work on its sources kept from call to call.
 
-    It holds its own copy of the sources and weights. The arguments are those of `gauss_transform`.
+    It holds its own copy of the sources and weights. The arguments are those of `gauss_transform`, for one cloud.
+    Targets may be a mesh (..., d), whose leading axes then stand for m in each result.
     """
 
     _reused = True
@@ -151,6 +163,8 @@ class GaussTransform:
     @eager
     def __call__(self, targets: Any, *, target_scales: Any = None) -> Any:
         """The values at `targets`: (m,) or (m, k), within `eps * P`. PyTorch can differentiate them."""
+        if count_axes(targets) > 2:
+            return over_mesh(lambda rows, scales: self(rows, target_scales=scales), targets, target_scales)
         if handler_for(targets) == "autograd":
             return _module("autograd").evaluate(self, targets, target_scales)
         return _by_chunks(partial(self._evaluate, gradient=False), targets, target_scales)
@@ -180,6 +194,8 @@ class GaussTransform:
     @eager
     def explain(self, targets: Any, *, target_scales: Any = None) -> Explanation:
         """How the values at `targets` are computed: routes, box side, order and error bound."""
+        if count_axes(targets) > 2:
+            targets, target_scales, _ = as_rows(targets, target_scales, "target")
         device = self._choose_device(targets, target_scales, self._workload(targets, target_scales, False))
         with device.scope(targets, target_scales):
             points, scales = self._read_targets(targets, target_scales)
@@ -272,8 +288,27 @@ def _module(handler: Handler) -> Any:
     return import_module(f"gpufgt.transform.{'frameworks' if handler == 'autograd' else 'large'}.{handler}")
 
 
+def _at_mesh(given: Inputs, out: Any, options: dict[str, Any]) -> Any:
+    """One transform for all the targets (..., m, d) of one cloud."""
+    rows_out = out
+    if isinstance(out, np.ndarray):
+        mesh = np.shape(given.targets)[:-1]
+        if out.shape[: len(mesh)] != mesh or not out.flags.c_contiguous:
+            raise ValueError(f"out must be C-contiguous, with a shape that begins {tuple(mesh)}; it has {out.shape}")
+        rows_out = out.reshape(math.prod(mesh), *out.shape[len(mesh) :])
+
+    def at_rows(rows: Any, scales: Any) -> Any:
+        both = {"source_scales": given.source_scales, "target_scales": scales}
+        return gauss_transform(given.sources, rows, given.weights, out=rows_out, **both, **options)
+
+    values = over_mesh(at_rows, given.targets, given.target_scales)
+    return values if out is None else out
+
+
 def _by_chunks(function: Callable[[Any, Any], Any], targets: Any, target_scales: Any) -> Any:
-    """`function(targets, target_scales)`, in chunks if the targets are a Dask array or a large mapped file."""
+    """`function(targets, target_scales)` on rows, in chunks if they are a Dask array or a large mapped file."""
+    if count_axes(targets) > 2:
+        return over_mesh(partial(_by_chunks, function), targets, target_scales)
     handler = handler_for(targets)
     if handler in ("distributed", "streaming"):
         return _module(handler).map_targets(function, targets, target_scales)

@@ -1,11 +1,12 @@
 """A field's checked sources in floats, with the work on them kept for each device."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 
 import numpy as np
 
-from gpufgt._arrays import Array
+from gpufgt._arrays import Array, card_of
 from gpufgt._checks import require_finite
 from gpufgt._devices import Device, device_of
 from gpufgt.transform.core.plain import PlainSum
@@ -13,7 +14,7 @@ from gpufgt.transform.explanation import Explanation
 from gpufgt.transform.kinds import Inputs
 from gpufgt.transform.tails.logarithm import LogSum
 from gpufgt.transform.tails.scales import ScaledSum
-from gpufgt.transform.tails.small_card import run_within_memory
+from gpufgt.transform.tails.small_card import Staged, run_within_memory
 
 _OVERFLOW_MEMORY = 1 << 32
 """The most memory for the chunks of a call that overflowed its card."""
@@ -37,16 +38,10 @@ class Prepared:
 
     def values(self, targets: Array, scales: Array | None, dtype: np.dtype, gradient: bool, device: Device) -> Array:
         """(m, k) values, or (m, k, 1 + d): each value followed by its gradient."""
-        try:
-            if self.scales is None and scales is None:
-                return self._sum_on(device).evaluate(targets, dtype, gradient)
-            require_finite(targets, "targets")
-            return self._scaled_sum_on(device).evaluate(targets, self.eps, dtype, gradient, _on(device, scales))
-        except MemoryError:
-            if device_of(self.points) == device_of(targets) == device:  # No copy was made, so chunks save little.
-                raise
-        # The failed attempt's arrays are freed only once its exception is gone.
-        return self._in_chunks(targets, scales, gradient, device)
+        work = partial(self._values_on, targets, scales, dtype, gradient)
+        if card_of(self.points) == card_of(targets) and device_of(targets) == device:
+            return work(device)  # Nothing is copied, so chunks would save little.
+        return run_within_memory(work, device)
 
     def logs(self, targets: Array, scales: Array | None, rtol: float, device: Device) -> Array:
         """(m, k) logs at finite targets, for weights that are not negative."""
@@ -70,6 +65,16 @@ class Prepared:
         """For callers that cannot leave the checks to the passes over the sources."""
         require_finite(self.points, "sources")
         require_finite(self.weights, "weights")
+
+    def _values_on(
+        self, targets: Array, scales: Array | None, dtype: np.dtype, gradient: bool, device: Device
+    ) -> Array:
+        if isinstance(device, Staged):
+            return self._in_chunks(targets, scales, gradient, device.card)
+        if self.scales is None and scales is None:
+            return self._sum_on(device).evaluate(targets, dtype, gradient)
+        require_finite(targets, "targets")
+        return self._scaled_sum_on(device).evaluate(targets, self.eps, dtype, gradient, _on(device, scales))
 
     def _in_chunks(self, targets: Array, scales: Array | None, gradient: bool, device: Device) -> Array:
         """`values` for host arrays that do not fit on the card together."""

@@ -1,4 +1,4 @@
-// Sums over pairs: every pair in any dimension, or the pairs in neighbouring cells.
+// Sums over pairs: every pair in any dimension, the pairs in neighbouring cells, or those within each cloud.
 //
 // The sources are dealt out in turn into `all_shares` shares. A launch takes those from `first_share` on, so a
 // long sum can go through in many short launches.
@@ -8,6 +8,12 @@
 constexpr int PAIR_THREADS = LAYOUT(sums.PAIR_THREADS);
 constexpr int TILE = 128;  // sources summed plainly, before a compensated sum takes over
 constexpr int WIDE_TILE = LAYOUT(sums.WIDE_TILE);
+
+// Clouds of equal size lie end to end. `clouds` holds the launch's first target, and the targets and the
+// sources of one cloud. This is where the sources of the launch's target i begin.
+__device__ inline int cloud_start(const Values<int, 3>& clouds, int i) {
+    return (clouds[0] + i) / clouds[1] * clouds[2];
+}
 
 // Packs the rows `order`, or all rows, and fills up to `pitch` with zeros. `frame` holds the origin and then the
 // factor of each axis, unless coordinates have one part.
@@ -90,8 +96,8 @@ tiled_sum(const Real* __restrict__ packed, i64 pitch, int columns, const Point* 
     }
 }
 
-// The sources in the cells around each target, or all sources if there are no `starts`. A target has `lanes`
-// threads, 1 or 32, in each of gridDim.y blocks, and they take its sources four at a time in turn.
+// The sources in the cells around each target, or those of its cloud if there are no `starts`. A target has
+// `lanes` threads, 1 or 32, in each of gridDim.y blocks, and they take its sources four at a time in turn.
 // Targets are sorted by cell, so the threads of a warp mostly read the same sources.
 // `offsets` leads from a bucket to the first of each run of three buckets around it.
 // Checked as: <float, 3, 1, false, 1, 1, true, float, float, float>;
@@ -101,8 +107,8 @@ template <typename Real, int DIM, int PARTS, bool SPLIT, int COLUMNS, int VARIAN
           typename Partial, typename Result>
 __global__ void __launch_bounds__(PAIR_THREADS)
 ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells, Values<int, 9> offsets,
-           const int* __restrict__ order, int lanes, const Real* __restrict__ packed, i64 pitch,
-           int columns, const Point* __restrict__ targets, int count, Values<double, DIM> origins,
+           Values<int, 3> clouds, const int* __restrict__ order, int lanes, const Real* __restrict__ packed,
+           i64 pitch, int columns, const Point* __restrict__ targets, int count, Values<double, DIM> origins,
            Values<double, DIM> factors, Values<Real, DIM> scales, double first_factor, double first_floor,
            const double* rules, Result* results, int first_share, int all_shares, Partial* partials) {
     using Own = Target<Real, DIM, PARTS, SPLIT, COLUMNS, VARIANTS, ROUND>;
@@ -140,7 +146,8 @@ ranged_sum(const int* __restrict__ starts, int buckets, Values<double, 9> cells,
     for (int range = 0; range < (!starts ? 1 : DIM == 1 ? 2 : DIM == 2 ? 6 : 18); ++range) {
         const int low = (bucket + offsets[range / 2]) & (buckets - 1), high = low + 3 - range % 2 * buckets;
         if (starts && high <= 0) continue;
-        add_range(!starts || range % 2 ? 0 : starts[low], starts ? starts[min(high, buckets)] : int(pitch));
+        const int start = !starts ? cloud_start(clouds, i) : range % 2 ? 0 : starts[low];
+        add_range(start, starts ? starts[min(high, buckets)] : start + clouds[2]);
     }
     const Destination<Partial, Result> to{
         count, columns * VARIANTS, {first_factor, first_floor, rules}, partials, results};
@@ -166,13 +173,13 @@ __global__ void longest_runs(const int* __restrict__ starts, int buckets, Values
     if (threadIdx.x == 0) longest[blockIdx.x] = most;
 }
 
-// Every pair, when a target has too many coordinates for registers. The targets are packed too. Each thread
-// keeps the exponents of one target and WIDE_TILE sources while it goes through the axes. The two halves of its
-// sums live in `partials`, (2, shares, outputs, count).
+// Every pair in a cloud of whole tiles, when a target has too many coordinates for registers. The targets are
+// packed too. Each thread keeps the exponents of one target and WIDE_TILE sources while it goes through the
+// axes. The two halves of its sums live in `partials`, (2, shares, outputs, count).
 // Checked as: <float, 1, false>; <float, 2, true>; <float, 4, true>; <double, 1, false>
 template <typename Real, int PARTS, bool SPLIT>
 __global__ void __launch_bounds__(PAIR_THREADS, SPLIT ? 2 : 0)
-wide_sum(const Real* __restrict__ packed, i64 pitch, int dims, int columns, int variants,
+wide_sum(const Real* __restrict__ packed, i64 pitch, Values<int, 3> clouds, int dims, int columns, int variants,
          const Real* __restrict__ targets, int count, const Real* __restrict__ scales, int shares,
          int first_share, int all_shares, Real* __restrict__ partials) {
     const i64 i = thread_index() % count, share = thread_index() / count;
@@ -181,7 +188,8 @@ wide_sum(const Real* __restrict__ packed, i64 pitch, int dims, int columns, int 
     Real* folded = partials + share * outputs * count + i;
     Real* recent = folded + i64(shares) * outputs * count;
     for (i64 at = 0; at < i64(outputs) * count; at += count) folded[at] = recent[at] = 0;
-    for (i64 first = (first_share + share) * WIDE_TILE; first < pitch; first += i64(all_shares) * WIDE_TILE) {
+    packed += cloud_start(clouds, i);
+    for (i64 first = (first_share + share) * WIDE_TILE; first < clouds[2]; first += i64(all_shares) * WIDE_TILE) {
         const auto for_each_gap = [&](int axis, auto use) {
             Real place[PARTS];
 #pragma unroll

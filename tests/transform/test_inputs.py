@@ -58,7 +58,7 @@ def test_one_bad_value_among_many_is_named(device, method, name, bad):
     [
         ({"sources": POINTS + 1j}, TypeError, "sources must hold real"),
         ({"sources": np.ma.masked_greater(POINTS, 0.9)}, ValueError, "sources has masked"),
-        ({"sources": POINTS[None]}, ValueError, "sources must have shape"),
+        ({"sources": POINTS[None, :, :0]}, ValueError, "sources must have shape"),
         ({"sources": 3.0}, ValueError, "sources must have shape"),
         ({"targets": POINTS[:, 0]}, ValueError, r"targets must have shape \(n, 2\)"),
         ({"weights": np.ones(299)}, ValueError, r"weights must have shape \(300,\)"),

@@ -1,4 +1,4 @@
-"""Sums over pairs: every pair in any dimension, or the pairs in neighbouring cells.
+"""Sums over pairs: every pair in any dimension, the pairs in neighbouring cells, or those within each cloud.
 
 Targets go through in groups that lie close together. Sources are copied, a block at a time, relative to the
 group's first target and scaled, so float32 serves however far from zero the data lie.
@@ -21,7 +21,7 @@ _PITCH = _BLOCK + 24
 _FAR = 1e15
 """Scaled coordinates are clamped here, where their squares are still finite and their kernels exactly 0."""
 _ROUGH_DOUBLE_EPS = 1e-7
-_EVERY_SOURCE = np.zeros(0, np.int64)
+_OWN_BUCKET = np.zeros(0, np.int64)
 
 
 def pack_sources(points: np.ndarray, weights: Weights, by_cell: Buckets | None, extremes: Range | None) -> np.ndarray:
@@ -61,14 +61,35 @@ def _pack(
 def sum_pairs(
     packed: np.ndarray, targets: np.ndarray, near: NearCells | None, bandwidth: np.ndarray, eps: float, output: Output
 ) -> None:
-    if near:
-        offsets, source_starts, by_cell = near.cells.row_offsets(), near.sources.starts, near.targets
-        # Jobs are sized for the most crowded place, with a little for each target's own upkeep.
-        sources_each = min(3 * len(offsets) * int(np.diff(source_starts).max()), packed.shape[1]) + 100
-    else:  # One bucket holds everything.
-        offsets, sources_each = _EVERY_SOURCE, packed.shape[1] - 4
-        source_starts, target_starts = np.array([[0, sources_each], [0, len(targets)]], np.int32)
-        by_cell = Buckets(IN_ORDER, target_starts)
+    if not near:
+        return sum_clouds(packed, targets, 1, bandwidth, eps, output)
+    offsets, source_starts = near.cells.row_offsets(), near.sources.starts
+    # Jobs are sized for the most crowded place, with a little for each target's own upkeep.
+    sources_each = min(3 * len(offsets) * int(np.diff(source_starts).max()), packed.shape[1]) + 100
+    _sum(packed, source_starts, sources_each, targets, near.targets, offsets, bandwidth, eps, output)
+
+
+def sum_clouds(
+    packed: np.ndarray, targets: np.ndarray, clouds: int, bandwidth: np.ndarray, eps: float, output: Output
+) -> None:
+    """Each cloud is a bucket with no neighbours."""
+    sizes = (packed.shape[1] - 4) // clouds, len(targets) // clouds
+    source_starts, target_starts = (np.arange(0, clouds * size + 1, size, np.int32) for size in sizes)
+    by_cloud = Buckets(IN_ORDER, target_starts)
+    _sum(packed, source_starts, sizes[0] + 20, targets, by_cloud, _OWN_BUCKET, bandwidth, eps, output)
+
+
+def _sum(
+    packed: np.ndarray,
+    source_starts: np.ndarray,
+    sources_each: int,
+    targets: np.ndarray,
+    by_cell: Buckets,
+    offsets: np.ndarray,
+    bandwidth: np.ndarray,
+    eps: float,
+    output: Output,
+) -> None:
     dtype, count, rows = working_dtype(eps), int(by_cell.starts[-1]), len(packed)
     # Rounding a coordinate moves the sum by at most 2.5 P for each bandwidth that it moves the point.
     radius = EXP2_SCALE * 0.1 * eps / (2.5 * 2.0 ** (-23 if dtype.itemsize == 4 else -52))
@@ -168,7 +189,10 @@ def _sum_buckets(
     sums: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    """Write the results of the targets `order[start:stop]`. No `order` means in order; no `offsets`, all sources."""
+    """Write the results of the targets `order[start:stop]`.
+
+    No `order` means in order. With no `offsets`, a target meets the sources of its own bucket alone.
+    """
     dims, outputs, pitch, buckets = len(scales), len(factors), packed.shape[1], len(target_starts) - 1
     columns, placed = len(packed) - dims, (len(packed) + 4) * _PITCH
     bucket, above, waiting, none = (0, buckets, 0, 0 * dims)  # `none` is hidden from Numba's typing of literals.
@@ -210,9 +234,10 @@ def _sum_buckets(
             if first == last and wrapped > 0:  # The part of a run of three buckets past the end of the ring.
                 first, last, wrapped = 0, item(source_starts, wrapped), 0
             elif first == last and (run < len(offsets) or run == 0):
-                low = (bucket + item(offsets, run)) & (buckets - 1) if len(offsets) else 0
-                wrapped = low + 3 - buckets if len(offsets) else 0
-                first, last = (item(source_starts, low), item(source_starts, low + 3 if wrapped < 0 else buckets))
+                low = (bucket + item(offsets, run)) & (buckets - 1) if len(offsets) else bucket
+                high = low + (3 if len(offsets) else 1)
+                wrapped = high - buckets
+                first, last = (item(source_starts, low), item(source_starts, high if wrapped < 0 else buckets))
                 run += 1
             done = first == last and wrapped <= 0 and run >= len(offsets)
             count = last - first if last - first < _BLOCK - filled else _BLOCK - filled

@@ -1,6 +1,7 @@
 """The sums with one bandwidth, on a GPU. `_layouts/sums.py` describes each function."""
 
-from gpufgt._cuda.sums.direct import pack_sources, sum_pairs
+from gpufgt._cuda.sums.cloud_logs import log_sum_clouds
+from gpufgt._cuda.sums.direct import pack_sources, sum_clouds, sum_pairs
 from gpufgt._cuda.sums.expansion import evaluate_tiles, evaluate_window, expand_tiles, expand_window
 from gpufgt._cuda.sums.lone_points import read_lone, spread_lone
 from gpufgt._cuda.sums.partition import sort_by_cell, sort_by_tile
@@ -15,11 +16,13 @@ __all__ = [
     "expand_tiles",
     "expand_window",
     "find_neighbours",
+    "log_sum_clouds",
     "pack_sources",
     "read_lone",
     "sort_by_cell",
     "sort_by_tile",
     "spread_lone",
+    "sum_clouds",
     "sum_pairs",
     "survey_inputs",
 ]

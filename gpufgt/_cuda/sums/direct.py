@@ -1,8 +1,8 @@
-"""Sums over pairs: every pair in any dimension, or the pairs in neighbouring cells."""
+"""Sums over pairs: every pair in any dimension, the pairs in neighbouring cells, or those within each cloud."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import cupy
@@ -115,6 +115,8 @@ class _Sum:
         self._pair_cost = self._groups * pair_cost(prices, priced, self._dims, self._group * output.variants, far)
         self._full_card = card.multiprocessors * card.threads_per_multiprocessor
         self._is_first_launch = True
+        self._cloud_sizes = len(targets), self._pitch
+        """The targets and the sources of each cloud."""
 
     def every_pair(self) -> None:
         most = self._launch_pairs(not self._is_wide)
@@ -126,6 +128,16 @@ class _Sum:
                 self._ranged(run, _NO_CELLS, None)
             else:
                 self._tiled(run)
+
+    def cloud_pairs(self, clouds: int, sources_each: int) -> None:
+        self._cloud_sizes = len(self._targets) // clouds, sources_each
+        most = self._launch_pairs(False)
+        fewest = min(2 * _FULL_RUN_TARGETS, math.isqrt(most))
+        for run in _runs(slice(0, len(self._targets)), lambda rows: sources_each, most, fewest):
+            if self._is_wide:
+                self._wide(run)
+            else:
+                self._ranged(run, _NO_CELLS, None)
 
     def near_pairs(self, near: NearCells) -> None:
         cells, sources, by_cell, _ = near
@@ -176,7 +188,8 @@ class _Sum:
         # `sources_each` may be far too high, so a card that is well filled takes more threads only reluctantly.
         passes, shares = self._passes(run, run.size, False, lanes, wanted, 1 << 14 if lanes == 1 else _THREAD_COST)
         grid = blocks_for(lanes * run.size, PAIR_THREADS), shares
-        self._launch(self._kernel("ranged_sum"), grid, passes, run, order, *cells, order, lanes)
+        clouds = (run.rows.start, *self._cloud_sizes)
+        self._launch(self._kernel("ranged_sum"), grid, passes, run, order, *cells, clouds, order, lanes)
 
     def _kernel(self, name: str, *templates: int) -> Kernel:
         form = self._form
@@ -202,7 +215,8 @@ class _Sum:
         partials = cupy.empty((2 * shares, self._outputs, count), form.dtype)
         function = kernel("sums/direct", "wide_sum", form.dtype, form.parts, self._split)
         blocks = blocks_for(shares * count, PAIR_THREADS)
-        arguments = (self._sources, self._pitch, self._dims, self._columns, self._variants)
+        clouds = (run.rows.start, *self._cloud_sizes)
+        arguments = (self._sources, self._pitch, clouds, self._dims, self._columns, self._variants)
         places = (form.pack(targets, None, None, 1), count, cupy.asarray(self._scales.astype(form.dtype)))
         for turn in self._turns(passes, shares, partials, None, values):
             launch(function, blocks, PAIR_THREADS, *arguments, *places, shares, *turn, partials)
@@ -239,3 +253,23 @@ def sum_pairs(
 ) -> None:
     sums = _Sum(packed, targets, bandwidth, eps, near.rounding_share if near else 1.0, output)
     return sums.near_pairs(near) if near else sums.every_pair()
+
+
+def sum_clouds(packed: Packed, targets: Array, clouds: int, bandwidth: np.ndarray, eps: float, output: Output) -> None:
+    if len(bandwidth) > _MOST_REGISTER_DIMS:
+        packed = _in_whole_tiles(packed, clouds)
+    _Sum(packed, targets, bandwidth, eps, 1.0, output).cloud_pairs(clouds, len(packed.points) // clouds)
+
+
+def _in_whole_tiles(packed: Packed, clouds: int) -> Packed:
+    """`wide_sum` takes its sources a tile at a time, so each cloud is filled up with sources of no weight."""
+    count, weights = len(packed.points) // clouds, packed.weights
+    if not (missing := -count % WIDE_TILE):
+        return packed
+
+    def filled(rows: Array) -> Array:
+        longer = cupy.zeros((clouds, count + missing, rows.shape[1]), rows.dtype)
+        longer[:, :count] = rows.reshape(clouds, count, -1) if len(rows) > 1 else rows
+        return longer.reshape(-1, rows.shape[1])
+
+    return Packed(filled(packed.points), replace(weights, values=filled(weights.values)), None, packed.extremes)

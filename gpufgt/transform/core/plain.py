@@ -21,7 +21,7 @@ from gpufgt.transform.core.expansions import ExpansionSum
 from gpufgt.transform.core.magnitudes import moderate_columns, restore_columns
 from gpufgt.transform.core.near import NearSum
 from gpufgt.transform.core.pairs import Pairs
-from gpufgt.transform.core.sources import Sources
+from gpufgt.transform.core.sources import Sources, survey
 from gpufgt.transform.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -123,17 +123,12 @@ class PlainSum:
         return self._method in ("auto", "direct") and pairs.serve(self._device, "sums", outputs, charge=charge)
 
     def _survey(self, targets: Array, sampled: bool) -> tuple[Sources, Sample]:
-        """The sources and a sample of the targets. New sources share the targets' survey, so a GPU waits once."""
-        sources, survey = self._sources, self._device.sums.survey_inputs
-        if sources is None or (sampled and not len(sources.sample.points)):
-            (ours, sample), extremes = survey([self._points, targets], self._weights, sampled)
-            if not ours.finite:
-                require_finite(self._points, "sources")
-            sources = Sources(self._points, self._weights, self._bandwidth, self._device, extremes)
-            sources.sample = ours
+        """The sources, which are surveyed once, and a sample of the targets."""
+        if (sources := self._sources) is None or (sampled and not len(sources.sample.points)):
+            sources, sample = survey(self._points, self._weights, targets, self._bandwidth, self._device, sampled)
             self._sources = sources
-        else:
-            (sample,), _ = survey([targets], None, sampled)
+            return sources, sample
+        (sample,), _ = self._device.sums.survey_inputs([targets], None, sampled)
         if not sample.finite:
             require_finite(targets, "targets")
         return sources, sample

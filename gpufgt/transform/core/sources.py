@@ -35,6 +35,20 @@ def checked_extremes(array: Array, name: str) -> np.ndarray:
     return extremes
 
 
+def survey(
+    points: Array, weights: Array, targets: Array, bandwidth: np.ndarray, device: Device, sampled: bool
+) -> tuple["Sources", Sample]:
+    """The sources and a sample of the targets, from one look at them all, so that a GPU waits once."""
+    (ours, theirs), extremes = device.sums.survey_inputs([points, targets], weights, sampled)
+    if not ours.finite:
+        require_finite(points, "sources")
+    sources = Sources(points, weights, bandwidth, device, extremes)
+    sources.sample = ours
+    if not theirs.finite:
+        require_finite(targets, "targets")
+    return sources, theirs
+
+
 class Sources:
     """C-contiguous points (n, d) and weights (n, k) or (1, k) on `device`, with a float64 NumPy bandwidth (d,).
 
