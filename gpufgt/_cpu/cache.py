@@ -18,6 +18,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _DIGEST_BYTES = sha256().digest_size
@@ -33,7 +34,7 @@ class LoopCache(FunctionCache):
         self._origin = (numba.__version__, llvmlite.__version__, np.__version__, _stamp(loop.__code__.co_filename))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # Numba would import all its rules for compiling, too.
         with suppress(Exception):
             path = self._path(signature, context.codegen())
             stored = path.read_bytes()

@@ -49,13 +49,16 @@ class Emitter:
 
     def address(self, argument: int, position: Any, count: int = 1) -> Any:
         """A pointer to `count` elements of an array argument."""
-        array = self.context.make_array(self.kinds[argument])(self.context, self.builder, self.values[argument])
         if self.context.enable_boundscheck:
             for index in (position, self.builder.add(position, position.type(count - 1))):
-                cgutils.do_boundscheck(self.context, self.builder, index, array.nitems)
+                cgutils.do_boundscheck(self.context, self.builder, index, self._field(argument, "nitems"))
         element = self.context.get_data_type(self.kinds[argument].dtype)
-        pointer = self.builder.gep(array.data, [position], inbounds=True)
+        pointer = self.builder.gep(self._field(argument, "data"), [position], inbounds=True)
         return pointer if count == 1 else self.builder.bitcast(pointer, ir.VectorType(element, count).as_pointer())
+
+    def _field(self, argument: int, name: str) -> Any:
+        """Of an array. Numba's `make_array` would copy the whole record, for LLVM to take apart again."""
+        return self.context.data_model_manager[self.kinds[argument]].get(self.builder, self.values[argument], name)
 
     def vector(self, argument: int, kind: Vector) -> Any:
         """An argument as a vector."""
@@ -80,8 +83,7 @@ class Emitter:
         return self.builder.call(function, values)
 
     def prefetch(self, position: Any) -> None:
-        data = self.context.make_array(self.kinds[0])(self.context, self.builder, self.values[0]).data
-        pointer = self.builder.bitcast(self.builder.gep(data, [position]), cgutils.voidptr_t)
+        pointer = self.builder.bitcast(self.builder.gep(self._field(0, "data"), [position]), cgutils.voidptr_t)
         declared = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(self.builder.module, declared, "llvm.prefetch.p0")
         self.builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])
