@@ -41,6 +41,8 @@ WORST_MISS = 4.0
 """Interpolation at up to 16 Chebyshev nodes errs by less than this times the function's largest value."""
 MAX_DRIFT = 2.5
 """How far the mean offset at a target may lie from its cell's, in units, for the gradient's bound to hold."""
+FARTHEST_OFFSET = 1e70
+"""In bandwidths. Means take a more remote target as lying this far out, so that no product of offsets overflows."""
 
 
 class TreeGeometry(NamedTuple):
@@ -65,6 +67,28 @@ class LogMasses(NamedTuple):
     """(leaves * LEAF,)"""
     nodes: Array
     """(nodes,)"""
+
+
+class TreeColumns(NamedTuple):
+    """Values that the points carry."""
+
+    points: Array
+    """(k, leaves * LEAF)"""
+    nodes: Array
+    """(k, nodes): their weighted means, at least in the nodes whose points coincide."""
+
+
+class AnchoredTargets(NamedTuple):
+    """Targets, each measured from the nearest point of the sources' bounding box."""
+
+    anchors: Array
+    """(m, d)"""
+    beyond: Array
+    """(m, d): from the target to its anchor, in bandwidths."""
+    excluded: Array | None
+    """(m,): a source to leave out."""
+    forms: Array | None
+    """(m, f, 1 + d + k): linear functions of a source's factors, by all of which its products are multiplied."""
 
 
 class TiltedCells(NamedTuple):
@@ -168,6 +192,22 @@ class Loops(Protocol):
         """log2 of the sum of w 2^-square, then the mean of sharpness times offset under it: (m, 1 [+ d]).
 
         All that is skipped stays below `budget` times the sum. `excluded` holds places in the tree's order.
+        """
+
+    def weighted_means(
+        self,
+        tree: TreeGeometry,
+        masses: LogMasses,
+        columns: TreeColumns,
+        density: Array,
+        targets: AnchoredTargets,
+        products: np.ndarray,
+        budget: float,
+    ) -> Array:
+        """log2 of the anchored sum, then the mean under it of each product of two factors: (m, 1 + len(products)).
+
+        A source's factors are 1, its offsets from the target times `density`, which is 1 / bandwidth, and its columns.
+        `products`, int64 (p, 2), numbers them. What is skipped, times 2 + offset^2, stays below `budget` times the sum.
         """
 
     def scan_slices(

@@ -6,6 +6,7 @@ from gpufgt._cpu.tails.scan import scan_slices
 from gpufgt._cpu.tails.tilted import interpolate_cells, sample_cells
 from gpufgt._cpu.tails.tree import gather_leaves, kd_order
 from gpufgt._cpu.tails.tree_log import log_sums
+from gpufgt._cpu.tails.tree_means import weighted_means
 from gpufgt._cpu.tails.tree_sums import ball_sums, gauss_sums
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "route_prices",
     "sample_cells",
     "scan_slices",
+    "weighted_means",
 ]

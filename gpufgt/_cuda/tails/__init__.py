@@ -6,6 +6,7 @@ from gpufgt._cuda.tails.scan import scan_slices
 from gpufgt._cuda.tails.tilted import interpolate_cells, sample_cells
 from gpufgt._cuda.tails.tree import gather_leaves, kd_order
 from gpufgt._cuda.tails.tree_log import log_sums
+from gpufgt._cuda.tails.tree_means import weighted_means
 from gpufgt._cuda.tails.tree_sums import ball_sums, gauss_sums
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "route_prices",
     "sample_cells",
     "scan_slices",
+    "weighted_means",
 ]

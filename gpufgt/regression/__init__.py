@@ -1,0 +1,5 @@
+"""Kernel regression: local means and local planes."""
+
+from gpufgt.regression.estimator import KernelRegression
+
+__all__ = ["KernelRegression"]
