@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from gpufgt.regression import KernelRegression
     from gpufgt.transform import Explanation, GaussTransform, gauss_transform
     from gpufgt.transform.log_transform import log_gauss_transform
-    from gpufgt.transform.operator import gauss_operator
+    from gpufgt.transform.operator import GaussOperator, gauss_operator
 
 __version__ = "0.1.0"
 __all__ = [
     "Explanation",
+    "GaussOperator",
     "GaussTransform",
     "KernelDensity",
     "KernelRegression",
@@ -42,7 +43,7 @@ __all__ = [
 _HOMES = {
     "transform": ("Explanation", "GaussTransform", "gauss_transform"),
     "transform.log_transform": ("log_gauss_transform",),
-    "transform.operator": ("gauss_operator",),
+    "transform.operator": ("GaussOperator", "gauss_operator"),
     "regression": ("KernelRegression",),
     "density": ("KernelDensity", "gaussian_kde"),
     "cluster": ("MeanShift", "estimate_bandwidth", "get_bin_seeds", "mean_shift"),

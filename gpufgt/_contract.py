@@ -5,6 +5,7 @@ import gpufgt._cpu.color
 import gpufgt._cpu.density
 import gpufgt._cpu.image
 import gpufgt._cpu.machine
+import gpufgt._cpu.matrices
 import gpufgt._cpu.people
 import gpufgt._cpu.points
 import gpufgt._cpu.sums
@@ -15,16 +16,18 @@ import gpufgt._cuda.color
 import gpufgt._cuda.density
 import gpufgt._cuda.image
 import gpufgt._cuda.machine
+import gpufgt._cuda.matrices
 import gpufgt._cuda.people
 import gpufgt._cuda.points
 import gpufgt._cuda.sums
 import gpufgt._cuda.tails
 import gpufgt._cuda.tracker
-from gpufgt._layouts import background, color, density, image, machine, people, points, sums, tails, tracker
+from gpufgt._layouts import background, color, density, image, machine, matrices, people, points, sums, tails, tracker
 
 MACHINE: list[machine.Loops] = [gpufgt._cpu.machine, gpufgt._cuda.machine]
 SUMS: list[sums.Loops] = [gpufgt._cpu.sums, gpufgt._cuda.sums]
 TAILS: list[tails.Loops] = [gpufgt._cpu.tails, gpufgt._cuda.tails]
+MATRICES: list[matrices.Loops] = [gpufgt._cpu.matrices, gpufgt._cuda.matrices]
 POINTS: list[points.Loops] = [gpufgt._cpu.points, gpufgt._cuda.points]
 DENSITY: list[density.Loops] = [gpufgt._cpu.density, gpufgt._cuda.density]
 COLOR: list[color.Loops] = [gpufgt._cpu.color, gpufgt._cuda.color]

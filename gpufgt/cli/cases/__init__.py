@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpufgt.cli.cases import pictures, points
+from gpufgt.cli.cases import batches, matrices, pictures, points
 from gpufgt.cli.cases.case import Case
 from gpufgt.transform.explanation import METHODS
 
@@ -28,6 +28,9 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "transform 2-D gradient": points.gradient,
     "transform 5-D near": partial(points.transform, 5, "near"),
     "transform 70-D direct": partial(points.transform, 70, "direct", count=300),
+    "transform batch": batches.values,
+    "operator dense": partial(matrices.operator, 5, 0.4),
+    "operator sparse": partial(matrices.operator, 2, 0.003),
     "scales near": partial(points.scales, "near"),
     "scales hermite-taylor": partial(points.scales, "hermite-taylor"),
     "log 3-D": partial(points.log, 3, offset=0),

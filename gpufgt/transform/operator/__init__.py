@@ -1,0 +1,5 @@
+"""The kernel matrix as a SciPy `LinearOperator`."""
+
+from gpufgt.transform.operator.linear import GaussOperator, gauss_operator
+
+__all__ = ["GaussOperator", "gauss_operator"]
