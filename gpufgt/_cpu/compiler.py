@@ -67,6 +67,8 @@ class _Typing:
         return getattr(self._context, name)
 
     def resolve_function_type(self, function: Any, args: Any, named: Any) -> Any:
+        if isinstance(function, types.Dispatcher):  # or a helper is compiled anew for each constant that it is given
+            args = tuple(map(types.unliteral, args))
         if named:
             return self._context.resolve_function_type(function, args, named)
         return _signature(self._context, self._makes_arrays, function, *args)

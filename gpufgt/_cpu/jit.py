@@ -100,8 +100,9 @@ class _ExplainTheWait(event.Listener):
         pass
 
 
+_explainer = _ExplainTheWait()
 event.register("numba:run_pass", _StopBetweenPasses())
-event.register("numba:run_pass", _ExplainTheWait())
+event.register("numba:run_pass", _explainer)
 
 
 def inline(helper: Loop) -> Loop:

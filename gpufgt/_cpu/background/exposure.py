@@ -2,33 +2,48 @@
 
 import numpy as np
 
-from gpufgt._cpu.jit import inline, jit
+from gpufgt._cpu.jit import bare, inline
 from gpufgt._layouts import background as layout
 from gpufgt._layouts.background import FOREGROUND, GAIN_UNIT, NOISE_UNIT, PROBE_COLUMNS, PROBE_ROWS, SLOTS
 
 _LARGEST_KEY = np.float32(2**layout.MEDIAN_BITS - 1)
 
 
-@jit
 def measure_light(frame: np.ndarray, samples: np.ndarray, verdicts: np.ndarray, light: np.ndarray) -> bool:
     """Fill `light`, and say whether the frame is grey.
 
     Probes on foreground or on clipped highlights are left out of the medians if enough remain.
     """
-    height, width, _ = frame.shape
     probes = PROBE_ROWS * PROBE_COLUMNS
     now, then = np.empty((3, probes), np.float32), np.empty((SLOTS, 3, probes), np.float32)
-    usable, keys = np.empty(probes, np.bool_), np.empty(probes, np.int16)
+    return _measure_light(
+        frame, samples, verdicts, light, now, then, np.empty(probes, bool), np.empty(probes, np.int16)
+    )
+
+
+@bare
+def _measure_light(
+    frame: np.ndarray,
+    samples: np.ndarray,
+    verdicts: np.ndarray,
+    light: np.ndarray,
+    now: np.ndarray,
+    then: np.ndarray,
+    usable: np.ndarray,
+    keys: np.ndarray,
+) -> bool:
+    # Given the numbers of slots and channels as constants, LLVM would spend long copying these loops.
+    (height, width, _), (slots, channels, probes) = frame.shape, then.shape
     for i in range(probes):
         y = (2 * (i // PROBE_COLUMNS) + 1) * height // (2 * PROBE_ROWS)
         x = (2 * (i % PROBE_COLUMNS) + 1) * width // (2 * PROBE_COLUMNS)
         usable[i] = not verdicts[y, x] & FOREGROUND
-        for channel in range(3):
+        for channel in range(channels):
             now[channel, i] = frame[y, x, channel]
-            for slot in range(SLOTS):
+            for slot in range(slots):
                 then[slot, channel, i] = samples[y, slot, channel, x]
-    for slot in range(SLOTS):
-        for channel in range(3):
+    for slot in range(slots):
+        for channel in range(channels):
             new, old, count = now[channel], then[slot, channel], 0
             for i in range(probes):
                 count += usable[i] & (max(new[i], old[i]) < 255)

@@ -7,7 +7,7 @@ something that has left would erase one.
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.union_find import find_root, unite
 from gpufgt._layouts.background import FOREGROUND, NEVER, History, Rules
 from gpufgt._threads import run_chunks
@@ -19,17 +19,18 @@ def measure_outlines(frame: np.ndarray, history: History, rules: Rules, newest: 
     frame = frozen(frame)
     rows, columns = (-(-side // cell) for side in frame.shape[:2])
     occupied, strengths = np.zeros((rows, columns), bool), np.empty((rows * columns, 2), np.int64)
-    run_chunks(
-        lambda top, end: _trace(frame, history, rules, newest, cell, occupied, strengths, top, end),
-        rows,
-        _CELLS_A_JOB // columns,
-    )
-    doubts = np.full((rows, columns), NEVER, np.float32)
-    _judge_regions(np.flatnonzero(occupied), occupied.ravel(), columns, strengths, doubts.ravel())
+
+    def job(top: int, end: int) -> None:
+        words, steps = history.verdicts.view(np.uint64), np.empty((2, 3), np.int64)
+        _trace(frame, history, rules, newest, cell, occupied, strengths, top, end, words, steps)
+
+    run_chunks(job, rows, _CELLS_A_JOB // columns)
+    doubts, parents = np.full((rows, columns), NEVER, np.float32), np.empty(occupied.size, np.int32)
+    _judge_regions(np.flatnonzero(occupied), occupied.ravel(), columns, strengths, parents, doubts.ravel())
     return doubts
 
 
-@jit
+@bare
 def _trace(
     frame: np.ndarray,
     history: History,
@@ -40,10 +41,11 @@ def _trace(
     strengths: np.ndarray,
     top: int,
     end: int,
+    words: np.ndarray,
+    steps: np.ndarray,
 ) -> None:
-    """Find the cells that hold still foreground, and measure their share of its outline."""
-    height, words = len(frame), history.verdicts.view(np.uint64)
-    steps = np.empty((2, 3), np.int64)
+    """Find the cells that hold still foreground, and measure their share of its outline. `words` are 8 verdicts."""
+    height = len(frame)
     for row in range(top, end):
         for y in range(row * cell, min((row + 1) * cell, height)):
             for word in range(words.shape[1]):
@@ -77,7 +79,8 @@ def _trace_cell(
     height, width, _ = frame.shape
     strength[0] = strength[1] = 0
     for down, right in ((-cell, 0), (cell, 0), (0, -cell), (0, cell)):
-        steps.fill(0)
+        for channel in range(3):
+            steps[0, channel] = steps[1, channel] = 0
         for y in range(max(top, -down), min(top + cell, height, height - down)):
             for x in range(max(left, -right), min(left + cell, width, width - right)):
                 v, u = y + down, x + right
@@ -111,10 +114,11 @@ def _lit(level: int, gain: float) -> int:
     return min(int(np.float32(gain) * np.float32(level) + np.float32(0.5)), 255)
 
 
-@jit
-def _judge_regions(cells: Array, occupied: Array, columns: int, strengths: Array, doubts: Array) -> None:
+@bare
+def _judge_regions(
+    cells: Array, occupied: Array, columns: int, strengths: Array, parents: Array, doubts: Array
+) -> None:
     """Join touching cells into regions, and decide for each region as a whole."""
-    parents = np.empty(len(occupied), np.int32)
     for index in cells:
         parents[index] = index
         for other in (index - 1 if index % columns else -1, index - columns):

@@ -8,7 +8,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.background.exposure import measure_light, noise_since
-from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, square_root, store_levels
 from gpufgt._layouts import background as layout
 from gpufgt._layouts.background import BANDWIDTH_UNIT, CALM, CERTAIN, DARK, FOREGROUND, ODDS, SLOTS, History, Rules
@@ -22,8 +22,20 @@ def find_foreground(frame: Array, history: History, rules: Rules, newest: int, p
     frame, mask = frozen(frame), np.empty(frame.shape[:2], bool)
     if measure_light(frame, history.samples, history.verdicts, history.light):
         rules = rules._replace(shadow_depth=rules.grey_shadow_depth)
-    _over_rows(history, lambda top, end: _weigh_evidence(frame, history, rules, newest, phase, top, end))
-    _over_rows(history, lambda top, end: _vote(history, rules, radius, mask, top, end))
+    stride, width = history.evidence.shape[1], mask.shape[1]
+
+    def weigh(top: int, end: int) -> None:
+        planes, leeway = np.zeros((3, stride), np.uint8), np.empty(stride, np.float32)
+        doubtful, squares = np.empty(stride // LANES, np.int64), np.empty((SLOTS - 1, 2, LANES), np.float32)
+        _weigh_evidence(frame, history, rules, newest, phase, top, end, planes, leeway, doubtful, squares)
+
+    def vote(top: int, end: int) -> None:
+        _vote(
+            history, rules, radius, mask, top, end, np.zeros(width + 2 * radius, np.uint16), np.empty(width, np.uint16)
+        )
+
+    _over_rows(history, weigh)
+    _over_rows(history, vote)
     return mask
 
 
@@ -31,7 +43,14 @@ def learn(
     frame: Array, history: History, rules: Rules, slot: int, doubts: Array, cell: int, protect: Array | None
 ) -> None:
     frame, protect = frozen(frame), _NO_PROTECTION if protect is None else frozen(protect)
-    _over_rows(history, lambda top, end: _learn(frame, history, rules, slot, doubts, cell, protect, top, end))
+    stride = history.evidence.shape[1]
+
+    def job(top: int, end: int) -> None:
+        planes, allowed = np.zeros((3, stride), np.uint8), np.ones(stride, np.uint8)
+        doubt = np.zeros(stride + LANES, np.float32)  # a cell is at most one vector wide
+        _learn(frame, history, rules, slot, doubts, cell, protect, top, end, planes, allowed, doubt)
+
+    _over_rows(history, job)
 
 
 def _over_rows(history: History, job: Any) -> None:
@@ -39,11 +58,11 @@ def _over_rows(history: History, job: Any) -> None:
     run_chunks(job, height, _PIXELS_A_JOB // stride)
 
 
-@jit
+@inline
 def _split_channels(row: np.ndarray, planes: np.ndarray) -> None:
-    channels = row.reshape(-1)
     for x in range(len(row)):
-        planes[0, x], planes[1, x], planes[2, x] = channels[3 * x], channels[3 * x + 1], channels[3 * x + 2]
+        planes[0, x], planes[1, x] = simd.item(row, 3 * x), simd.item(row, 3 * x + 1)
+        planes[2, x] = simd.item(row, 3 * x + 2)
 
 
 @inline
@@ -72,10 +91,11 @@ def _compare(colour: Any, sample: Any) -> Any:
     return ratio, 2 * (red * red + green * (red + green))
 
 
-@jit
-def _refresh_bandwidths(samples: np.ndarray, light: np.ndarray, bandwidths: np.ndarray, newest: int, y: int) -> None:
+@inline
+def _refresh_bandwidths(
+    samples: np.ndarray, light: np.ndarray, bandwidths: np.ndarray, newest: int, y: int, squares: np.ndarray
+) -> None:
     stride, count = samples.shape[3], SLOTS - 1
-    squares = np.empty((count, 2, LANES), np.float32)
     for x in range(0, stride, LANES):
         at = y * SLOTS * 3 * stride + x
         later = _sample(samples, at, light, newest, None)
@@ -115,20 +135,28 @@ def _variances(bandwidths: np.ndarray, y: int, x: int, colour: Any, least: float
     return along * along, across * across
 
 
-@jit
+@bare
 def _weigh_evidence(
-    frame: np.ndarray, history: History, rules: Rules, newest: int, phase: int, top: int, end: int
+    frame: np.ndarray,
+    history: History,
+    rules: Rules,
+    newest: int,
+    phase: int,
+    top: int,
+    end: int,
+    planes: np.ndarray,
+    leeway: np.ndarray,
+    doubtful: np.ndarray,
+    squares: np.ndarray,
 ) -> None:
     samples, bandwidths, light, evidence, still, anchors, _, _, _ = history
     stride = samples.shape[3]
-    planes, leeway = np.zeros((3, stride), np.uint8), np.empty(stride, np.float32)
-    doubtful = np.empty(stride // LANES, np.int64)
     noise = noise_since(light, newest)
     least, share = max(rules.least_bandwidth, noise), rules.lightness_share
     enough, zero = ODDS * rules.even_odds, simd.splat(light, 0)
     for y in range(top, end):
         if y % SLOTS == phase:
-            _refresh_bandwidths(samples, light, bandwidths, newest, y)
+            _refresh_bandwidths(samples, light, bandwidths, newest, y, squares)
         _split_channels(frame[y], planes)
 
         # Most pixels are close to their newest sample. This pass has no branch to mispredict.
@@ -174,11 +202,19 @@ def _weigh_evidence(
             store_levels(still, pixel, simd.where_less(density, rules.even_odds, frames, 0))
 
 
-@jit
-def _vote(history: History, rules: Rules, radius: int, mask: np.ndarray, top: int, end: int) -> None:
+@bare
+def _vote(
+    history: History,
+    rules: Rules,
+    radius: int,
+    mask: np.ndarray,
+    top: int,
+    end: int,
+    padded: np.ndarray,
+    sums: np.ndarray,
+) -> None:
     """Running sums down the columns, then across. Every sum fits 16 bits, so that 16 make a vector."""
     evidence, (height, width), side = history.evidence, mask.shape, 2 * radius + 1
-    padded, sums = np.zeros(width + 2 * radius, np.uint16), np.empty(width, np.uint16)
     columns = padded[radius : radius + width]
     for y in range(top - radius - 1, top + radius):
         _add_row(columns, evidence[min(max(y, 0), height - 1)], 1)
@@ -216,7 +252,7 @@ def _add_row(columns: np.ndarray, row: np.ndarray, sign: int) -> None:
         columns[x] += sign * row[x]
 
 
-@jit
+@bare
 def _learn(
     frame: np.ndarray,
     history: History,
@@ -227,11 +263,12 @@ def _learn(
     protect: np.ndarray,
     top: int,
     end: int,
+    planes: np.ndarray,
+    allowed: np.ndarray,
+    doubt: np.ndarray,
 ) -> None:
     samples, _, light, evidence, still, _, flicker, support, verdicts = history
     width, stride = frame.shape[1], samples.shape[3]
-    planes, allowed = np.zeros((3, stride), np.uint8), np.ones(stride, np.uint8)
-    doubt = np.zeros(stride + LANES, np.float32)  # a cell is at most one vector wide
     # After a cut only the newest samples fit, and what spoke for the others no longer counts.
     cut = noise_since(light, slot - 2) > 3 * noise_since(light, slot - 1) + rules.least_bandwidth
     for y in range(top, end):

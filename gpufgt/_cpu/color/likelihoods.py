@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.color.palette import distinct_colours, order_by_colour, spread
-from gpufgt._cpu.jit import inline, jit
+from gpufgt._cpu.jit import bare, inline
 from gpufgt._layouts import color as layout
 from gpufgt._threads import run_chunks, run_jobs
 
@@ -31,7 +31,8 @@ def log_likelihoods(pixels: np.ndarray, headers: np.ndarray, samples: np.ndarray
 
     def job(start: int, stop: int) -> None:
         rows = order[start:stop]
-        _evaluate(colours.take(rows, axis=0).astype(np.float64), unit, headers, columns, rounded, values, rows)
+        some = colours.take(rows, axis=0).astype(np.float64)
+        _evaluate(some, unit, headers, columns, rounded, values, rows, *_scratch(columns.shape[1]))
 
     run_chunks(job, len(colours), max(_PAIRS_A_JOB // len(samples), _GROUP))
     return spread(values, places), True
@@ -52,7 +53,16 @@ def log_likelihoods_by_window(windows: np.ndarray, headers: np.ndarray, samples:
     return values
 
 
-@jit
+def _scratch(samples: int) -> tuple[np.ndarray, ...]:
+    """The last arguments of `_evaluate`."""
+    points, far, kept = np.empty((3, _BLOCK)), np.empty(_BLOCK, np.int64), np.empty(samples, np.int64)
+    # Sums are tried in float32, and redone in float64 below the floor. Rows: three of positions, the peak, the total.
+    rows32, rows64 = np.zeros((5, _BLOCK), np.float32), np.zeros((5, _BLOCK))
+    room = max(16 * _TILE, samples + 8)
+    return points, far, kept, rows32, rows64, np.empty(room, np.float32), np.empty(room)
+
+
+@bare
 def _evaluate(
     colours: np.ndarray,
     unit: float,
@@ -61,12 +71,14 @@ def _evaluate(
     rounded: np.ndarray,
     values: np.ndarray,
     places: np.ndarray,
+    points: np.ndarray,
+    far: np.ndarray,
+    kept: np.ndarray,
+    rows32: np.ndarray,
+    rows64: np.ndarray,
+    exponents32: np.ndarray,
+    exponents64: np.ndarray,
 ) -> None:
-    points, far, kept = (np.empty((3, _BLOCK)), np.empty(_BLOCK, np.int64), np.empty(columns.shape[1], np.int64))
-    # Sums are tried in float32, and redone in float64 below the floor. Rows: three of positions, the peak, the total.
-    rows32, rows64 = np.zeros((5, _BLOCK), np.float32), np.zeros((5, _BLOCK))
-    room = max(16 * _TILE, columns.shape[1] + 8)
-    exponents32, exponents64 = np.empty(room, np.float32), np.empty(room)
     for start in range(0, len(colours), _BLOCK):
         count, targets = min(_BLOCK, len(colours) - start), places[start:]
         for model in range(len(headers)):
@@ -95,7 +107,7 @@ def _evaluate(
                 result[far[i]] = offset + math.log(2) * rows64[3, i] + np.log(rows64[4, i])
 
 
-@jit
+@inline
 def _sum_in_groups(
     rows: np.ndarray, count: int, columns: np.ndarray, first: int, last: int, kept: np.ndarray, scratch: np.ndarray
 ) -> None:
@@ -194,20 +206,21 @@ def _exponent(dx: float, dy: float, dz: float, weight: float) -> float:
     return weight - dx * dx - dy * dy - dz * dz
 
 
-@jit
+@inline
 def _take_logs(totals: np.ndarray) -> None:
     """Natural logs of positive float32 values, in place and within 2e-6, in a form that vectorises."""
-    bits, one = totals.view(np.int32), np.float32(1)
-    for i in range(len(bits)):
-        exponent = np.float32(np.int32((bits[i] >> 23) - 127))
-        mantissa = np.float32(np.int32(bits[i] & 0x7FFFFF)) * np.float32(2.0**-23) + one
+    one = np.float32(1)
+    for i in range(len(totals)):
+        bits = np.float32(totals[i]).view(np.int32)
+        exponent = np.float32(np.int32((bits >> 23) - 127))
+        mantissa = np.float32(np.int32(bits & 0x7FFFFF)) * np.float32(2.0**-23) + one
         z, series = (mantissa - one) / (mantissa + one), np.float32(0)
         for power in (9, 7, 5, 3, 1):  # log(m) = 2 atanh(z)
             series = series * z * z + np.float32(2 / power)
-        bits[i] = np.float32(exponent * np.float32(math.log(2)) + series * z).view(np.int32)
+        totals[i] = exponent * np.float32(math.log(2)) + series * z
 
 
-@jit
+@inline
 def _convert(colours: np.ndarray, unit: float, conversion: float, points: np.ndarray) -> None:
     for i in range(len(colours)):
         x, y, z = max(colours[i, 0], 0) * unit, max(colours[i, 1], 0) * unit, max(colours[i, 2], 0) * unit

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.simd import intrinsic
 from gpufgt._cpu.sums.occupancy import number_rows
 from gpufgt._threads import get_num_threads, run_chunks
@@ -38,23 +38,26 @@ def spread(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     return result
 
 
-@jit
 def order_by_colour(colours: np.ndarray) -> np.ndarray:
     """An order of (n, 3) uint8 colours in which neighbours are alike: a counting sort along a Z curve."""
-    keys, starts = np.empty(len(colours), np.uint16), np.zeros(2**15 + 1, np.uint32)
+    order = np.empty(len(colours), np.uint32)
+    _order_by_colour(frozen(colours), np.empty(len(colours), np.uint16), np.zeros(2**15 + 1, np.uint32), order)
+    return order
+
+
+@bare
+def _order_by_colour(colours: np.ndarray, keys: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
     for i in range(len(colours)):
         keys[i] = _INTERLEAVED[colours[i, 0]] << 2 | _INTERLEAVED[colours[i, 1]] << 1 | _INTERLEAVED[colours[i, 2]]
         starts[keys[i] + 1] += 1
     for key in range(2**15):
         starts[key + 1] += starts[key]
-    order = np.empty(len(colours), np.uint32)
     for i in range(len(colours)):
         order[starts[keys[i]]] = i
         starts[keys[i]] += 1
-    return order
 
 
-@jit
+@bare
 def _spread(values: np.ndarray, places: np.ndarray, result: np.ndarray, start: int, stop: int) -> None:
     some = places[start:stop]
     for row in range(len(values)):
@@ -77,7 +80,8 @@ def _distinct_by_bitmap(channels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for other in others:
         bitmap |= other
     below = np.empty(_BITMAP_WORDS, np.uint32)
-    colours = _list_marked(bitmap, below, np.empty((min(count, 64 * _BITMAP_WORDS), 3), np.uint8))
+    colours = np.empty((min(count, 64 * _BITMAP_WORDS), 3), np.uint8)
+    colours = colours[: _list_marked(bitmap, below, colours)]
     run_chunks(lambda start, stop: _rank(places[start:stop], bitmap, below), count, 4 * _PIXELS_A_JOB)
     return colours, places
 
@@ -92,7 +96,7 @@ def _bit(key: int) -> np.uint64:
     return np.uint64(1) << np.uint64(key & 63)
 
 
-@jit
+@bare
 def _mark(channels: np.ndarray, keys: np.ndarray, bitmap: np.ndarray) -> None:
     for i in range(len(keys)):
         keys[i] = np.uint32(channels[3 * i]) << 16 | np.uint32(channels[3 * i + 1]) << 8 | channels[3 * i + 2]
@@ -102,8 +106,8 @@ def _mark(channels: np.ndarray, keys: np.ndarray, bitmap: np.ndarray) -> None:
             bitmap[np.uint32(key >> 6)] |= _bit(key)
 
 
-@jit
-def _list_marked(bitmap: np.ndarray, below: np.ndarray, colours: np.ndarray) -> np.ndarray:
+@bare
+def _list_marked(bitmap: np.ndarray, below: np.ndarray, colours: np.ndarray) -> int:
     count = 0
     for index in range(len(bitmap)):
         word = bitmap[index]
@@ -115,10 +119,10 @@ def _list_marked(bitmap: np.ndarray, below: np.ndarray, colours: np.ndarray) -> 
             colours[count, 0], colours[count, 1], colours[count, 2] = key >> 16, key >> 8, key
             word &= lower
             count += 1
-    return colours[:count]
+    return count
 
 
-@jit
+@bare
 def _rank(keys: np.ndarray, bitmap: np.ndarray, below: np.ndarray) -> None:
     for i in range(len(keys)):
         index = np.uint32(keys[i] >> 6)

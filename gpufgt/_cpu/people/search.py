@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cpu.jit import inline, jit
+from gpufgt._cpu.jit import bare, inline
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, REACH_HEIGHT, REACH_X, REACH_Y, ROWS, Trust
 from gpufgt._threads import run_chunks
@@ -18,9 +18,17 @@ def place_people(
 ) -> None:
     def job(start: int, stop: int) -> None:
         for person in movers[start:stop].tolist():
-            _place(person, windows, neighbors[starts[person] : starts[person + 1]], places, trust)
+            _place(person, windows, neighbors[starts[person] : starts[person + 1]], places, trust, *_scratch())
 
     run_chunks(job, len(movers), 3)
+
+
+def _scratch() -> tuple[np.ndarray, ...]:
+    """What the search for one person works in: the last arguments of `_place`."""
+    cover, rival = np.zeros((ROWS, COLUMNS), np.float32), np.full((ROWS, COLUMNS), FLOOR, np.float32)
+    # Columns of zeros on both sides let a blob hang over the window's edge.
+    gains, sums = np.zeros((3, ROWS, COLUMNS + 2 * REACH_X), np.float32), np.zeros((3, ROWS + 1, _SHIFTS), np.float32)
+    return cover, rival, gains, sums, np.empty((_SIZES, _RISES, _SHIFTS), np.float32), np.zeros((2, 3))
 
 
 @inline
@@ -55,14 +63,23 @@ def _gain(mark: int, gap_cost: float, own: float, around: float, cover: float, r
     return (1 - cover) * alone + cover * max(min((own - rival) / DECISIVE, alone), 0.0)
 
 
-@jit
-def _place(person: int, windows: layout.BodyWindows, others: Array, places: Array, trust: Trust) -> None:
+@bare
+def _place(
+    person: int,
+    windows: layout.BodyWindows,
+    others: Array,
+    places: Array,
+    trust: Trust,
+    cover: Array,
+    rival: Array,
+    gains: Array,
+    sums: Array,
+    scores: Array,
+    moments: Array,
+) -> None:
     body, place, own, marks = windows.bodies[person], places[person], windows.likelihoods[person], windows.marks[person]
-    cover, rival = np.zeros((ROWS, COLUMNS), np.float32), np.full((ROWS, COLUMNS), FLOOR, np.float32)
     for other in others:
         _add_rival(body, windows.bodies[other], places[other], windows.likelihoods[other], cover, rival)
-    # Columns of zeros on both sides let a blob hang over the window's edge.
-    gains = np.zeros((3, ROWS, COLUMNS + 2 * REACH_X), np.float32)
     for blob in range(3):
         cost = layout.GAP_COSTS[blob]
         for r in range(ROWS):
@@ -70,7 +87,8 @@ def _place(person: int, windows: layout.BodyWindows, others: Array, places: Arra
                 gains[blob, r, REACH_X + c] = _gain(
                     marks[r, c], cost, own[blob, r, c], own[layout.AROUND, r, c], cover[r, c], rival[r, c], trust
                 )
-    shift, rise, growth = _posterior(_running_sums(gains, body), body, trust.sharpness, place)
+    _running_sums(gains, body, sums)
+    shift, rise, growth = _posterior(sums, body, trust.sharpness, place, scores, moments)
 
     area, support, covered, lead = 1.0, 0.0, 0.0, 0.0
     for r in range(ROWS):
@@ -90,7 +108,7 @@ def _place(person: int, windows: layout.BodyWindows, others: Array, places: Arra
     place[layout.LEAD] = lead / (covered + layout.LEAST_OVERLAP * area)
 
 
-@jit
+@inline
 def _add_rival(body: Array, theirs: Array, place: Array, likelihoods: Array, cover: Array, rival: Array) -> None:
     """Raise `cover` to a neighbour's shape, and `rival` to their log-likelihood, where they stand."""
     for r in range(ROWS):
@@ -108,13 +126,12 @@ def _add_rival(body: Array, theirs: Array, place: Array, likelihoods: Array, cov
                 cover[r, c], rival[r, c] = max(cover[r, c], shape), max(rival[r, c], row[column])
 
 
-@jit
-def _running_sums(gains: np.ndarray, body: np.ndarray) -> np.ndarray:
+@inline
+def _running_sums(gains: np.ndarray, body: np.ndarray, sums: np.ndarray) -> None:
     """For each blob and sideways shift, its shape times its gains, summed over the rows above.
 
     A blob's density is a product of a horizontal and a vertical one, so any placement then takes six reads.
     """
-    sums = np.zeros((3, ROWS + 1, _SHIFTS), np.float32)
     for blob in range(3):
         for c in range(COLUMNS):
             weight = _shape(body, blob, (c + 0.5 - COLUMNS / 2) / BODY)
@@ -126,16 +143,17 @@ def _running_sums(gains: np.ndarray, body: np.ndarray) -> np.ndarray:
         for r in range(ROWS):
             for shift in range(_SHIFTS):
                 sums[blob, r + 1, shift] += sums[blob, r, shift]
-    return sums
 
 
-@jit
-def _posterior(sums: np.ndarray, body: np.ndarray, sharpness: float, place: np.ndarray) -> tuple[float, float, float]:
+@inline
+def _posterior(
+    sums: np.ndarray, body: np.ndarray, sharpness: float, place: np.ndarray, scores: np.ndarray, moments: np.ndarray
+) -> tuple[float, float, float]:
     """Score every placement, write their mean and variance to `place`, and return the mean in cells."""
     neck, waist = body[layout.NECK], body[layout.WAIST]
     head, torso, legs = layout.HALF_WIDTHS
     area = 2 * BODY**2 * body[layout.GIRTH] * (head * neck + torso * (waist - neck) + legs * (1 - waist))
-    scores, best = np.empty((_SIZES, _RISES, _SHIFTS), np.float32), -np.inf
+    best = -np.inf
     for size in range(_SIZES):
         growth = size - REACH_HEIGHT
         height = BODY + growth
@@ -150,7 +168,7 @@ def _posterior(sums: np.ndarray, body: np.ndarray, sharpness: float, place: np.n
                 score = sharpness / area * gain - cost - body[layout.STIFFNESS_X] * (s - REACH_X) ** 2
                 scores[size, step, s], best = score, max(best, score)
 
-    total, means, squares = 0.0, np.zeros(3), np.zeros(3)
+    total, means, squares = 0.0, moments[0], moments[1]
     for size in range(_SIZES):
         for step in range(_RISES):
             for s in range(_SHIFTS):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.people.search import clamp
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, DECISIVE, FLOOR, ROWS, BodyWindows, Trust
@@ -18,7 +18,16 @@ _NO_IDENTITIES, _NO_ONE = np.empty((0, 0), np.int32), np.empty(0, np.int32)
 def cut_windows(
     frame: Array, mask: Array, bodies: Array, identities: Array = _NO_IDENTITIES, wanted: Array = _NO_ONE
 ) -> tuple[Array, Array]:
-    return _cut_windows(frozen(frame), frozen(mask), bodies, identities, wanted)
+    colors = np.empty((len(bodies), ROWS, COLUMNS, 3), np.uint8)
+    marks = np.empty((len(bodies), ROWS, COLUMNS), np.uint8)
+    _cut_windows(frozen(frame), frozen(mask), bodies, identities, wanted, colors, marks)
+    return colors, marks
+
+
+def score_boxes(windows: BodyWindows, people: Array, boxes: Array) -> Array:
+    means = np.empty((len(people), 3), np.float32)
+    _score_boxes(windows, people, boxes, means)
+    return means
 
 
 def label_pixels(
@@ -31,16 +40,18 @@ def label_pixels(
     identities, parts = np.zeros(mask.shape, np.int32), np.zeros(mask.shape, np.uint8)
 
     def job(start: int, stop: int) -> None:
-        _label(frozen(mask), claims, bodies, regions, trust, start, stop, identities, parts)
+        line = np.empty((COLUMNS, 4), np.float32)
+        best = np.empty(mask.shape[1], np.float32)  # read only where someone has a label already
+        _label(frozen(mask), claims, bodies, regions, trust, start, stop, identities, parts, line, best)
 
     run_chunks(job, len(mask), _PIXELS_A_JOB // mask.shape[1])
     return identities, parts
 
 
-@jit
-def _cut_windows(frame: Array, mask: Array, bodies: Array, identities: Array, wanted: Array) -> tuple[Array, Array]:
-    colors = np.empty((len(bodies), ROWS, COLUMNS, 3), np.uint8)
-    marks = np.empty((len(bodies), ROWS, COLUMNS), np.uint8)
+@bare
+def _cut_windows(
+    frame: Array, mask: Array, bodies: Array, identities: Array, wanted: Array, colors: Array, marks: Array
+) -> None:
     height, width = mask.shape
     for person in range(len(bodies)):
         left, top, cell = bodies[person, layout.LEFT], bodies[person, layout.TOP], bodies[person, layout.CELL]
@@ -55,13 +66,11 @@ def _cut_windows(frame: Array, mask: Array, bodies: Array, identities: Array, wa
                 marks[person, r, c] = mark if row == y and column == x else layout.OUTSIDE
                 for channel in range(3):
                     colors[person, r, c, channel] = frame[row, column, channel]
-    return colors, marks
 
 
-@jit
-def score_boxes(windows: BodyWindows, people: Array, boxes: Array) -> Array:
+@bare
+def _score_boxes(windows: BodyWindows, people: Array, boxes: Array, means: Array) -> None:
     likelihoods, marks, bodies = windows
-    means = np.empty((len(people), 3), np.float32)
     for pair in range(len(people)):
         person, box = people[pair], boxes[pair]
         left, top, cell = bodies[person, layout.LEFT], bodies[person, layout.TOP], bodies[person, layout.CELL]
@@ -76,10 +85,9 @@ def score_boxes(windows: BodyWindows, people: Array, boxes: Array) -> Array:
                 total += weight * max(likelihoods[person, blob, r, c], FLOOR)
                 weights += weight
             means[pair, blob] = total / weights
-    return means
 
 
-@jit
+@bare
 def _claim(likelihoods: np.ndarray, body: np.ndarray, place: np.ndarray, claims: np.ndarray) -> None:
     """Classify each cell by colour density times vertical position, and say how well it fits the person."""
     for r in range(ROWS):
@@ -101,7 +109,7 @@ def _claim(likelihoods: np.ndarray, body: np.ndarray, place: np.ndarray, claims:
             claim[layout.PART] = upper + 1.5 + tilt / 2
 
 
-@jit
+@bare
 def _label(
     mask: np.ndarray,
     claims: np.ndarray,
@@ -112,9 +120,9 @@ def _label(
     stop: int,
     identities: np.ndarray,
     parts: np.ndarray,
+    line: np.ndarray,
+    best: np.ndarray,
 ) -> None:
-    line = np.empty((COLUMNS, 4), np.float32)
-    best = np.empty(mask.shape[1], np.float32)  # read only where someone has a label already
     for y in range(start, stop):
         for slot in range(len(regions)):
             person, identity, left, top, right, bottom = regions[slot]
