@@ -71,6 +71,16 @@ def run_has_failed() -> bool:
     return bool(_current.errors)
 
 
+def in_a_job() -> bool:
+    """Whether this thread is at one of several jobs, whose order varies from run to run."""
+    return _current.errors is not None
+
+
+def run_as_job(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)` as a job, for a task that someone else's scheduler runs in any order."""
+    return run_jobs(lambda _: function(*arguments), 1)[0]
+
+
 def run_aside(job: Callable[[], Any]) -> Any:
     """`job()`, out of reach of signal handlers, which Python runs in the main thread wherever that happens to be.
 

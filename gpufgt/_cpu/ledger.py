@@ -5,6 +5,8 @@ account is kept in modelled seconds, never by a clock or by what the disk cache 
 same routes on every run.
 """
 
+from gpufgt._threads import in_a_job
+
 # Each lies between loading from the cache and compiling, so that the wrong guess costs little either way.
 _FIRST_LOAD_SECONDS = 1.5
 _FURTHER_LOAD_SECONDS = 0.3  # with Numba imported and its compiler started
@@ -14,9 +16,14 @@ _loaded: set[str] = set()
 _always_compile = False
 
 
+def has_loaded(loops: str) -> bool:
+    """See `_layouts/machine.py`. Jobs run in an order that varies, so they neither read the account nor add to it."""
+    return _always_compile or loops in _loaded or in_a_job()
+
+
 def numpy_serves(loops: str, seconds: float, *, charge: bool = True) -> bool:
     """See `_layouts/machine.py`."""
-    if _always_compile or loops in _loaded:
+    if has_loaded(loops):
         return False
     spent = _spent.get(loops, 0.0) + seconds
     serves = spent < _FURTHER_LOAD_SECONDS if _loaded else sum(_spent.values()) + seconds < _FIRST_LOAD_SECONDS

@@ -13,8 +13,11 @@ class Loops(Protocol):
         """Whether a call that NumPy would finish in these modelled `seconds` should not wait for `loops` to load.
 
         `loops` names a group that loads together. Once the answer for it has been no, it stays no. Without `charge`
-        the call is not counted as made. Ask outside threaded jobs, whose order varies from run to run.
+        the call is not counted as made. Any slower route that needs no loading may stand for NumPy.
         """
+
+    def has_loaded(self, loops: str) -> bool:
+        """Whether `numpy_serves` says no to any call, however short."""
 
     def free_bytes(self) -> int:
         """How much can still be allocated."""

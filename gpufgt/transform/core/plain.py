@@ -14,6 +14,7 @@ from gpufgt._devices import Device
 from gpufgt._layouts.sums import Output
 from gpufgt._lazy import lazy
 from gpufgt._plan import planner
+from gpufgt._plan.estimate import transform_seconds
 from gpufgt._plan.lattice import AXES, lattice_for
 from gpufgt._plan.pairs import precision_for
 from gpufgt._plan.sample import Sample
@@ -22,6 +23,7 @@ from gpufgt.transform.core.magnitudes import moderate_columns, restore_columns
 from gpufgt.transform.core.near import NearSum
 from gpufgt.transform.core.pairs import Pairs
 from gpufgt.transform.core.sources import Sources, survey
+from gpufgt.transform.core.variants import stand_in_eps
 from gpufgt.transform.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ class PlainSum:
         self._discount = _REUSE_DISCOUNT if reused else 1.0
         self._costs = device.machine.prices()
         self._sources: Sources | None = None
+        self._finer: PlainSum | None = None
         self._near: dict[bool, NearSum] = {}
         self._expansions: dict[bool, ExpansionSum] = {}
 
@@ -73,6 +76,11 @@ class PlainSum:
         shape = (len(targets), self._weights.shape[1], variants)[: 2 + gradient]
         if self._is_tiny(targets) or self._numpy_serves(targets, shape[1] * variants):
             return self._sum_tiny(targets, shape, dtype, gradient)
+        if stand_in := self._stand_in(targets, np.dtype(dtype), shape[1] * variants):
+            with np.errstate(over="ignore", under="ignore"):
+                return stand_in.evaluate(targets.astype(np.float64, copy=False), np.float64, gradient).astype(
+                    dtype, copy=False
+                )
         if shape[1] > _MOST_COLUMNS and len(self._bandwidth) <= AXES and self._method not in ("direct", "near"):
             return self._by_columns(targets, self._device.xp.empty(shape, dtype), gradient)
         plan = self._plan(targets, gradient)
@@ -121,6 +129,19 @@ class PlainSum:
     def _numpy_serves(self, targets: Array, outputs: int, charge: bool = True) -> bool:
         pairs = Pairs(self._points, targets, self._bandwidth)
         return self._method in ("auto", "direct") and pairs.serve(self._device, "sums", outputs, charge=charge)
+
+    def _stand_in(self, targets: Array, dtype: np.dtype, outputs: int) -> "PlainSum | None":
+        """The same sum through loops that are loaded, until those of this call are worth loading."""
+        itemsizes = (self._points.itemsize, self._weights.itemsize, targets.itemsize, dtype.itemsize)
+        seconds = partial(transform_seconds, self._costs, len(self._points), *targets.shape, outputs)
+        eps, finer = stand_in_eps(self._device, self._eps, itemsizes, seconds), self._finer
+        if not eps or self._method != "auto":
+            finer = None
+        elif finer is None:
+            points, weights = (array.astype(np.float64, copy=False) for array in (self._points, self._weights))
+            finer = PlainSum(points, weights, self._bandwidth, eps, "auto", self._device, reused=self._discount < 1)
+        self._finer = finer
+        return finer
 
     def _survey(self, targets: Array, sampled: bool) -> tuple[Sources, Sample]:
         """The sources, which are surveyed once, and a sample of the targets."""
