@@ -11,11 +11,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from gpufgt.density.weights import normalize
+
 _WINDOW = 17  # distinct values, or gaps, that make a neighbourhood
 _STEP_SLACK = 1.3
 _LATTICE_SHARE = 0.6  # of nearby gaps are steps; among random values about 0.15 are
 _PILE_FACTOR = 4
-_HEAVY_SHARE = 0.1  # of all weight, above which one weighted row may stand for a pile
+HEAVY_SHARE = 0.1  # of all weight, above which one weighted row may stand for a pile
 
 
 class Column(NamedTuple):
@@ -51,13 +53,23 @@ class DistinctRows(NamedTuple):
     support: np.ndarray
     """The part of each mass that counts as other observations, rounded to the same place."""
 
+    @property
+    def worth(self) -> float:
+        """How many independent observations they are worth."""
+        return 1 / float((self.masses * (self.masses - self.support)).sum())
 
-def read_column(column: np.ndarray, weights: np.ndarray, repeats: np.ndarray | None) -> Column:
-    """`weights` sum to one. `repeats` is how many observations each row stands for, if that is known."""
+
+def read_column(
+    column: np.ndarray, weights: np.ndarray, repeats: np.ndarray | None, sizes: np.ndarray | None = None
+) -> Column:
+    """`weights` sum to one. `repeats` is how many observations each row stands for, if that is known.
+
+    Where equal rows have been merged already, `sizes` says how many went into each.
+    """
     values, ranks = _distinct(column)
-    rows, masses = np.bincount(ranks), np.bincount(ranks, weights)
+    rows, masses = np.bincount(ranks, sizes), np.bincount(ranks, weights)
     tied = (rows if repeats is None else np.bincount(ranks, repeats)) > 1
-    heavy = masses > _HEAVY_SHARE + _PILE_FACTOR / len(values)
+    heavy = masses > HEAVY_SHARE + _PILE_FACTOR / len(values)
     if len(values) == 1 or not (tied | heavy).any():
         return Column(values, ranks, np.ones(len(values)), np.zeros(len(values)), np.zeros(len(values), bool))
 
@@ -78,6 +90,18 @@ def read_column(column: np.ndarray, weights: np.ndarray, repeats: np.ndarray | N
     around = sliding_window_view(np.pad(gaps, 2, "symmetric"), 4)
     cells = np.minimum(around[:, 1:3].mean(axis=1), 2 * np.sort(around, axis=1)[:, 1])
     return Column(values, ranks, credit, np.where(tied, cells, 0.0), steps)
+
+
+def summarize(column: Column, weights: np.ndarray) -> tuple[float, float, float]:
+    """Without the piles: the median, a standard deviation from the quartiles, and the median cell."""
+    values, masses = column.values, normalize(np.bincount(column.ranks, weights) * column.credit)
+    if len(values) == 1:
+        return float(values[0]), 0.0, 0.0
+    ranks = np.searchsorted(np.cumsum(masses), [0.2501, 0.5001, 0.7501])
+    low, middle, high = values[ranks]
+    gap = np.diff(values)[max(ranks[1] - 1, 0) : ranks[1] + 1].min()
+    cell = np.quantile(column.cells, 0.5, weights=masses, method="inverted_cdf") if column.cells.any() else 0.0
+    return float(middle), float(max((high - low) / 1.349, gap / 2)), float(cell)
 
 
 def count_repeats(weights: np.ndarray) -> np.ndarray | None:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpufgt._arrays import Array, as_array, like, off_card, to_host
 from gpufgt._checks import check_bandwidth, require_finite
-from gpufgt._devices import CPU, Device, choose_device, device_of
+from gpufgt._devices import CPU, Device, device_of
 from gpufgt._eager import eager
 from gpufgt._estimators import check_sample_weight, read_samples
 from gpufgt._points import Points, is_dask_table, read_lengths, write_lengths
