@@ -91,6 +91,16 @@ def test_logs_in_blocks(seed, shape, dims, scaled):
     assert_logs(pairs.log_sums(logs, True, exclude), wanted, 1e-9, pairs.bandwidth)
 
 
+@quickly
+@given(seeds, st.integers(1, 40), st.sampled_from([1, 1e2, 1e4, 1e8, 1e300]), st.sampled_from([1e-3, 1e-6, 1e-10]))
+def test_products_are_used_only_where_they_keep_the_tolerance(seed, dims, apart, rtol):
+    random = np.random.default_rng(seed)
+    sources, targets = (random.normal(size=(n, dims)) + apart * random.integers(2, size=(n, 1)) for n in (400, 100))
+    pairs, weights = Pairs(sources, targets, np.full(dims, 0.8)), np.ones(400)
+    np.testing.assert_allclose(pairs.log_sums(0 * weights, rtol=rtol), pairs.log_sums(0 * weights), 0, rtol / 10)
+    np.testing.assert_allclose(pairs.sums(weights[:, None], False, rtol), pairs.sums(weights[:, None], False), rtol)
+
+
 def test_an_empty_sum_in_blocks_has_no_log_and_no_slope():
     pairs = some_pairs(0, (5000, 20), 2, False)[1]
     assert (pairs.log_sums(np.full(5000, -np.inf)) == -np.inf).all()
@@ -98,10 +108,12 @@ def test_an_empty_sum_in_blocks_has_no_log_and_no_slope():
 
 
 @pytest.mark.parametrize(("flat", "closed"), [(True, True), (True, False), (False, False)])
-def test_balls_in_blocks_with_ties_on_the_sphere(flat, closed):
+@pytest.mark.parametrize("outlier", [30, 1e308])  # with products to pick the sources, and without
+def test_balls_in_blocks_with_ties_on_the_sphere(flat, closed, outlier):
     random = np.random.default_rng(0)
-    sources, targets = (random.integers(12, size=(count, 2)).astype(float) for count in (4500, 30))
-    sources[0], weights, exclude = 1e308, random.integers(5, size=4500).astype(float), random.integers(4500, size=30)
+    sources, targets = (random.integers(30, size=(count, 2)).astype(float) for count in (4500, 40))
+    sources[0], weights, exclude = -outlier, random.integers(5, size=4500).astype(float), random.integers(4500, size=40)
+    targets[::2] = sources[exclude[::2]]
     offsets = sources[1:] - targets[:, None]
     squares = (offsets**2).sum(axis=2)
     terms = ((squares <= 25) if closed else (squares < 25)) * (1 if flat else 1 - squares / 25) * weights[1:]

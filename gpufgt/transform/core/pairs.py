@@ -16,12 +16,15 @@ TINY_PAIRS = 16_384
 _FARTHEST = 1e200  # in bandwidths: its square is infinite, so its term is zero, and their product must be too
 _AXES_AT_ONCE = 32
 _ALL = slice(0, None)
-_BLOCK_PAIRS, _BLOCK_SOURCES = 1 << 15, 1 << 11  # a block stays in a core's cache
+# A block stays in a core's cache, and is too small for BLAS to wake its threads, which would compete with ours.
+_BLOCK_PAIRS, _BLOCK_VALUES, _BLOCK_ROWS = 1 << 15, 1 << 18, 16
+_FEWEST_FOR_PRODUCT, _PRODUCT_SHARE = 32, 0.01  # points on either side, and of the tolerance
+_KEPT_BYTES = 1 << 24
 _LEAST_EXPONENT = -700.0  # exponentials that underflow are slow
-_CALL_SECONDS, _PAIR_SECONDS, _AXIS_SECONDS, _OUTPUT_SECONDS = 5e-5, 3.5e-9, 0.7e-9, 0.1e-9  # on two cores
+_CALL_SECONDS, _PAIR_SECONDS, _AXIS_SECONDS, _OUTPUT_SECONDS = 5e-5, 5e-9, 0.5e-9, 0.1e-9  # on two cores
 
 _Part = Callable[["Pairs", slice, slice], Array]
-"""The sums of one block, given also its rows among the sources and among the targets."""
+"""Something of one block, given also its rows among the sources and among the targets."""
 
 
 class Pairs(NamedTuple):
@@ -43,14 +46,17 @@ class Pairs(NamedTuple):
         seconds = _CALL_SECONDS + (len(self.sources) + 16) * (len(self.targets) + 1) * pair  # short rows are slow
         return device.machine.numpy_serves(loops, seconds, charge=charge)
 
-    def sums(self, weights: Array, gradient: bool) -> Array:
-        """The transform of moderate weights (n, k): (m, k), or (m, k, 1 + d)."""
-        return self.in_blocks(partial(_sums, weights, gradient))
+    def sums(self, weights: Array, gradient: bool, eps: float = 0.0) -> Array:
+        """The transform of moderate weights (n, k): (m, k), or (m, k, 1 + d). It may spend some `eps`."""
+        return self.in_blocks(partial(_sums, self._exponents_within(eps), weights, gradient))
 
     @np.errstate(divide="ignore")
-    def log_sums(self, log_weights: Array, gradient: bool = False, exclude: Array | None = None) -> Array:
-        """The log of the transform, from the weights' logs (n,): (m,), or (m, 1 + d)."""
-        xp, table = namespace(log_weights), self.in_blocks(partial(_log_sums, log_weights, gradient, exclude), _join)
+    def log_sums(
+        self, log_weights: Array, gradient: bool = False, exclude: Array | None = None, rtol: float = 0.0
+    ) -> Array:
+        """The log of the transform, from the weights' logs (n,): (m,), or (m, 1 + d). It may spend some `rtol`."""
+        part = partial(_log_sums, self._exponents_within(0.0 if gradient else rtol), log_weights, gradient, exclude)
+        xp, table = namespace(log_weights), self.in_blocks(part, _join)
         logs = table[:, 0] + xp.log(table[:, 1])
         if not gradient:
             return logs
@@ -59,15 +65,25 @@ class Pairs(NamedTuple):
 
     def ball_sums(self, weights: Array, flat: bool, closed: bool, shift: bool, exclude: Array | None = None) -> Array:
         """(m, 1 [+ d]): what `Tree.ball_sums` gives for moderate weights (n,), with the same ties on the sphere."""
-        return self.in_blocks(partial(_ball_sums, weights, flat, closed, shift, exclude))
+        rough, part = self._exponents_within(1.0), partial(_ball_sums, weights, flat, closed, shift, exclude)
+        if rough is _by_differences:
+            return self.in_blocks(part)
+
+        def of_near_sources(block: Pairs, sources: slice, targets: slice) -> Array:
+            near = np.flatnonzero(rough(block, sources, targets).max(axis=0) > -0.5 - 2 * _PRODUCT_SHARE)
+            return part(block._replace(sources=block.sources.take(near, axis=0)), near + sources.start, targets)
+
+        return self.in_blocks(of_near_sources)
 
     def in_blocks(self, part: _Part, join: Callable[[Array, Array], Array] = np.add) -> Array:
         """`part` of every block, with a row for each target. `join` merges the results of two blocks of sources."""
         count, target_count = len(self.sources), len(self.targets)
         if count * target_count <= _BLOCK_PAIRS:
             return part(self, _ALL, _ALL)
-        length = min(count, max(_BLOCK_SOURCES, _BLOCK_PAIRS // target_count))
-        columns, rows = _runs(count, length), _runs(target_count, _BLOCK_PAIRS // length)
+        np.empty(_KEPT_BYTES, np.uint8)  # Once glibc has freed this, it stops handing each block back to the kernel.
+        most = min(_BLOCK_PAIRS, max(_BLOCK_ROWS**2, _BLOCK_VALUES // (len(self.bandwidth) + 2)))
+        length = min(count, most // min(target_count, _BLOCK_ROWS))
+        columns, rows = _runs(count, length), _runs(target_count, most // length)
 
         def job(index: int) -> Array:
             ours, theirs = columns[index % len(columns)], rows[index // len(columns)]
@@ -76,6 +92,29 @@ class Pairs(NamedTuple):
 
         parts = run_jobs(job, len(rows) * len(columns))
         return reduce(join, (np.concatenate(parts[first :: len(columns)]) for first in range(len(columns))))
+
+    def _exponents_within(self, tolerance: float) -> _Part:
+        """Exponents come sooner as s.t - |s|^2 / 2 - |t|^2 / 2, which rounds by more the wider the points spread."""
+        (count, dims), target_count = self.sources.shape, len(self.targets)
+        scaled = self.source_scales is not None or self.target_scales is not None
+        if (
+            not tolerance
+            or scaled
+            or count * target_count <= _BLOCK_PAIRS
+            or min(count, target_count) < _FEWEST_FOR_PRODUCT
+        ):
+            return _by_differences
+        with np.errstate(over="ignore", invalid="ignore"):
+            centre = np.median(self.sources[:: 1 + count // 64].astype(np.float64), axis=0)
+            ours, theirs = ((points - centre) / self.bandwidth for points in (self.sources, self.targets))
+            halves = [-0.5 * np.einsum("ij,ij->i", points, points) for points in (ours, theirs)]
+            if not (dims + 6) * 2.0**-51 * -sum(each.min() for each in halves) <= _PRODUCT_SHARE * tolerance:
+                return _by_differences
+        left, right = (
+            np.column_stack([theirs, halves[1], np.ones(target_count)]),
+            np.vstack([ours.T, np.ones(count), halves[0]]),
+        )
+        return lambda block, sources, targets: left[targets] @ right[:, sources]
 
     def _differences(self, axes: slice) -> Array:
         sources, targets = self.sources.T[axes, None], self.targets.T[axes, :, None]
@@ -120,25 +159,36 @@ def _take(values: Array | None, rows: slice) -> Array | None:
     return None if values is None else values[rows]
 
 
-def _leave_out(terms: Array, value: float, exclude: Array | None, sources: slice, targets: slice) -> None:
+def _leave_out(terms: Array, value: float, exclude: Array | None, sources: slice | Array, targets: slice) -> None:
     if exclude is not None:
         xp = namespace(terms)
-        xp.copyto(terms, value, where=xp.arange(terms.shape[1]) + sources.start == exclude[targets, None])
+        rows = xp.arange(terms.shape[1]) + sources.start if isinstance(sources, slice) else sources
+        xp.copyto(terms, value, where=rows == exclude[targets, None])
+
+
+def _by_differences(block: Pairs, sources: slice, targets: slice) -> Array:
+    return block._exponents()
 
 
 @np.errstate(over="ignore", under="ignore")
-def _sums(weights: Array, gradient: bool, block: Pairs, sources: slice, targets: slice) -> Array:
-    kernel = block._exponents()
+def _sums(exponents: _Part, weights: Array, gradient: bool, block: Pairs, sources: slice, targets: slice) -> Array:
+    kernel = exponents(block, sources, targets)
     namespace(kernel).exp(kernel, kernel)
     return block._with_slopes(kernel, weights[sources]) if gradient else _product(kernel, weights[sources])
 
 
 @np.errstate(over="ignore", under="ignore")
 def _log_sums(
-    log_weights: Array, gradient: bool, exclude: Array | None, block: Pairs, sources: slice, targets: slice
+    exponents: _Part,
+    log_weights: Array,
+    gradient: bool,
+    exclude: Array | None,
+    block: Pairs,
+    sources: slice,
+    targets: slice,
 ) -> Array:
     """(m, 2 [+ d]): the log of the largest term, then the sum and any slopes as multiples of that term."""
-    xp, terms = namespace(log_weights), block._exponents()
+    xp, terms = namespace(log_weights), exponents(block, sources, targets)
     terms += log_weights[sources]
     _leave_out(terms, -np.inf, exclude, sources, targets)
     top = terms.max(axis=1, keepdims=True)
@@ -165,7 +215,7 @@ def _ball_sums(
     shift: bool,
     exclude: np.ndarray | None,
     block: Pairs,
-    sources: slice,
+    sources: slice | np.ndarray,
     targets: slice,
 ) -> np.ndarray:
     # With one bandwidth for all axes the factors are a power of two, so a tie on the sphere stays a tie.

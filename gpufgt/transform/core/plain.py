@@ -108,7 +108,7 @@ class PlainSum:
             return self._device.xp.zeros(shape, dtype)
         weights, factors = moderate_columns(weights) if gradient else (weights, None)
         weights = weights.repeat(len(points), axis=0) if len(weights) == 1 else weights
-        sums = Pairs(points, targets, self._bandwidth).sums(weights, gradient)
+        sums = Pairs(points, targets, self._bandwidth).sums(weights, gradient, self._eps)
         return restore_columns(sums, factors).astype(dtype, copy=False)
 
     def _by_columns(self, targets: Array, values: Array, gradient: bool) -> Array:
