@@ -143,7 +143,7 @@ def view_array(value: Any, name: str) -> Array:
         if not value.is_cuda:
             return value.numpy(force=True)
     elif _is_instance(value, "jax.core", "Tracer"):
-        raise TypeError(f"{name} is being traced by JAX; call gpufgt outside jax.jit, jax.grad and jax.vmap")
+        raise TypeError(f"{name} is being traced by JAX, but this call needs its numbers; make it outside jax.jit")
     elif _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         row = np.argwhere(np.atleast_1d(value.mask))[0, 0]
         raise ValueError(f"{name} has masked entries, first in row {row}; drop or fill them")

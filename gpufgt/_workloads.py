@@ -3,7 +3,7 @@
 from gpufgt._plan.costs import Costs, Workload
 from gpufgt._plan.estimate import transform_seconds
 
-_DENSITY_EPS = 1e-10
+DENSITY_EPS = 1e-10
 """About what the fast pass of a log needs, whatever its `rtol`."""
 
 
@@ -23,7 +23,7 @@ def log_workload(sources: int, targets: int, dims: int, columns: int = 1, repeat
     def seconds(costs: Costs) -> float:
         # The peak's bound and the certification each take a pass over the points, and a wait or two.
         checks = 1e-9 * (3 * costs.near_call + (sources + targets) * costs.near_point)
-        return repeats * columns * (transform_seconds(costs, sources, targets, dims, 1, _DENSITY_EPS) + checks)
+        return repeats * columns * (transform_seconds(costs, sources, targets, dims, 1, DENSITY_EPS) + checks)
 
     return Workload(seconds, 8 * (sources + targets) * (dims + columns))
 

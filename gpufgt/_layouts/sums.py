@@ -311,3 +311,11 @@ class Loops(Protocol):
 
     def read_lone(self, around: Neighbourhood, points: Array, grid: Grid, tiles: Tiles, output: Output) -> None:
         """Add the lattice's value at each target in `tiles` to its result."""
+
+    def pull_slopes(
+        self, table: Array, weights: Array | None, points: Array, centre: Array | None
+    ) -> tuple[Array, Array | None]:
+        """The slopes in `table` (n, k, 1 + d), times `weights` (n, k) and summed over columns, in the points' dtype.
+
+        Given a float64 `centre` (d,), also their moments about it: the sums of (point - centre) * pull. n, k >= 1.
+        """

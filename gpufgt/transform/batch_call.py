@@ -25,8 +25,8 @@ def transform(given: Inputs, bandwidth: Any, eps: float, method: str, device: st
         )
     with choose_device(device, *given).scope(*given):
         read = Inputs(*map(off_card, given, Inputs._fields)) if device == "cpu" else given
-        sources, source_scales, source_shape = _read(read.sources, read.source_scales, "source")
-        targets, target_scales, target_shape = _read(read.targets, read.target_scales, "target", sources.axes)
+        sources, source_scales, source_shape = read_rows(read.sources, read.source_scales, "source")
+        targets, target_scales, target_shape = read_rows(read.targets, read.target_scales, "target", sources.axes)
         weights = None if read.weights is None else as_floats(as_array(read.weights, "weights"))
         shapes = batch_shapes(source_shape, target_shape, None if weights is None else weights.shape)
         widths = read_lengths(bandwidth, sources.axes, dims := shapes.sources[-1])
@@ -38,11 +38,11 @@ def transform(given: Inputs, bandwidth: Any, eps: float, method: str, device: st
     chosen = choose_batch_device(device, given, shapes, *settings[1:])
     with chosen.scope(*given):
         arrays = Inputs(
-            _shaped(sources.values, shapes.sources),
-            _shaped(targets.values, shapes.targets),
-            _shaped(weights, shapes.weights or ()),
-            _shaped(source_scales, shapes.sources[:-1]),
-            _shaped(target_scales, shapes.targets[:-1]),
+            shaped(sources.values, shapes.sources),
+            shaped(targets.values, shapes.targets),
+            shaped(weights, shapes.weights or ()),
+            shaped(source_scales, shapes.sources[:-1]),
+            shaped(target_scales, shapes.targets[:-1]),
         )
         if sources.long or targets.long:
             values = _far_flung_sums(arrays, sources, targets, settings, chosen)
@@ -51,7 +51,7 @@ def transform(given: Inputs, bandwidth: Any, eps: float, method: str, device: st
         return like(values if shapes.has_columns else values[..., 0], given.targets)
 
 
-def _read(points: Any, scales: Any, side: str, axes: Axes | None = None) -> tuple[Points, Any, Shape]:
+def read_rows(points: Any, scales: Any, side: str, axes: Axes | None = None) -> tuple[Points, Any, Shape]:
     """The points and their scales as rows, and the points' own shape."""
     if count_axes(points) <= 2:
         read = read_points(points, f"{side}s", axes)
@@ -61,9 +61,16 @@ def _read(points: Any, scales: Any, side: str, axes: Axes | None = None) -> tupl
         return read_points(rows, f"{side}s", axes), scales, shape
 
 
-def _shaped(array: Array | None, shape: Shape) -> Array:
+def shaped(array: Array | None, shape: Shape) -> Array:
+    """`array.reshape(shape)`, wherever it lies. None stays None."""
     with on_its_card(array):
         return None if array is None else array.reshape(shape)
+
+
+def row_numbers(points: Array) -> Array:
+    """(..., n, 1): where each of the points (..., n, d) is among their rows."""
+    with on_its_card(points):
+        return namespace(points).arange(points[..., 0].size).reshape(*points.shape[:-1], 1)
 
 
 def _far_flung_sums(
@@ -74,15 +81,11 @@ def _far_flung_sums(
         if (array := getattr(arrays, name)) is not None:
             require_finite(array, name)
 
-    def numbers(points: Array) -> Array:
-        with on_its_card(points):
-            return namespace(points).arange(points[..., 0].size).reshape(*points.shape[:-1], 1)
-
     def one_cloud(cloud: Inputs) -> Array:
         ours, theirs = sources.take(cloud.sources[:, 0]), targets.take(cloud.targets[:, 0])
         weights = np.ones((1, 1)) if cloud.weights is None else cloud.weights
         sums = FarFlung(ours, Prepared(ours.values, weights, cloud.source_scales, *settings, reused=False))
         return sums.values(theirs, cloud.target_scales, np.dtype(np.float64), False, device)
 
-    batch = Batch(arrays._replace(sources=numbers(arrays.sources), targets=numbers(arrays.targets)))
+    batch = Batch(arrays._replace(sources=row_numbers(arrays.sources), targets=row_numbers(arrays.targets)))
     return batch.run(one_cloud, None, device, 1, np.float64)[..., 0]

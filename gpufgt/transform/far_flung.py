@@ -44,14 +44,16 @@ class FarFlung:
         ]
         return put_together(parts, len(targets.values))
 
-    def logs(self, targets: Points, scales: Array | None, rtol: float, device: Device) -> Array:
+    def logs(self, targets: Points, scales: Array | None, rtol: float, device: Device, gradient: bool = False) -> Array:
         """As `Prepared.logs`."""
 
         def evaluate(group: Group) -> Array:
-            return device.asarray(self._part(group).logs(*_arguments(group, targets, scales), rtol, device))
+            return device.asarray(self._part(group).logs(*_arguments(group, targets, scales), rtol, device, gradient))
 
         sides, widest = self._measures(targets, scales, log_rounding(rtol))
-        return self._neighbours.logs(targets, sides, widest, self._ceiling, evaluate)
+        # Only the logs tell whether farther sources could matter, so no gradient is ever too low.
+        ceiling = self._ceiling[:, None] + np.r_[0.0, np.full(len(sides), -np.inf)] if gradient else self._ceiling
+        return self._neighbours.logs(targets, sides, widest, ceiling, evaluate)
 
     def explain(self, targets: Points, scales: Array | None, device: Device) -> Explanation:
         """That of the largest group, with the routes and the error bound of them all."""

@@ -11,7 +11,7 @@ import numpy as np
 from gpufgt._arrays import Array, card_of, is_float_array, is_mps, like, off_card, to_host
 from gpufgt._checks import check_eps, check_weights, require_finite
 from gpufgt._devices import CPU, Device, choose_device, device_of
-from gpufgt._eager import eager
+from gpufgt._eager import eager, eager_unless
 from gpufgt._lazy import lazy
 from gpufgt._plan.costs import Workload
 from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, read_points
@@ -31,7 +31,13 @@ _SCALED_COST = 10
 """Of a transform with scales, in plain ones."""
 
 
-@eager
+def _in_compiled_graph(*arguments: Any, **options: Any) -> Any:
+    from gpufgt.transform.frameworks import compiling
+
+    return compiling.gauss_transform(*arguments, **options)
+
+
+@eager_unless(_in_compiled_graph)
 def gauss_transform(
     sources: Any,
     targets: Any,
@@ -57,7 +63,7 @@ def gauss_transform(
     sources, targets : (..., n, d) and (..., m, d), or (n,) and (m,)
         Lists, or NumPy, pandas, CuPy, PyTorch or JAX arrays. Above three dimensions the time is O(n m) unless
         the kernel is narrow. Memory-mapped files go through in chunks, Dask arrays give a lazy result, and
-        tensors that require gradients give a differentiable one. Integers, dates and durations lose nothing, and
+        PyTorch and JAX can differentiate, map and compile it. Integers, dates and durations lose nothing, and
         the columns of two tables are matched by name. Leading axes broadcast, for a batch of clouds or a mesh of
         targets.
     weights : (..., n) or (..., n, k), optional
@@ -162,11 +168,11 @@ class GaussTransform:
 
     @eager
     def __call__(self, targets: Any, *, target_scales: Any = None) -> Any:
-        """The values at `targets`: (m,) or (m, k), within `eps * P`. PyTorch can differentiate them."""
+        """The values at `targets`: (m,) or (m, k), within `eps * P`. PyTorch and JAX can differentiate them."""
         if count_axes(targets) > 2:
             return over_mesh(lambda rows, scales: self(rows, target_scales=scales), targets, target_scales)
-        if handler_for(targets) == "autograd":
-            return _module("autograd").evaluate(self, targets, target_scales)
+        if handler_for(targets, target_scales) == "frameworks":
+            return self._record(targets, target_scales, None)
         return _by_chunks(partial(self._evaluate, gradient=False), targets, target_scales)
 
     @eager
@@ -183,12 +189,15 @@ class GaussTransform:
         """The natural log of the values, as float64 (m,) or (m, k), for weights that are not negative.
 
         Each is within `rtol`, plus its own rounding, however far out in the tail; `eps` plays no part.
-        `rtol=0` gives the exact sum. The log is -inf only where no weight is positive.
+        `rtol=0` gives the exact sum. The log is -inf only where no weight is positive. PyTorch and JAX can
+        differentiate it.
 
         >>> GaussTransform([0.0, 1.0], bandwidth=1.0).log([101.0])
         array([-5000.])
         """
         rtol = check_rtol(rtol) * (self._method != "direct")
+        if handler_for(targets, target_scales) == "frameworks":
+            return over_mesh(partial(self._record, rtol=rtol), targets, target_scales)
         return _by_chunks(partial(self._log, rtol=rtol), targets, target_scales)
 
     @eager
@@ -202,6 +211,10 @@ class GaussTransform:
             require_finite(points.values, "targets")
             sums, at = self._sums_for(points)
             return sums.explain(at, scales, device)
+
+    def _record(self, targets: Any, target_scales: Any, rtol: float | None) -> Any:
+        """The values, or given `rtol` their logs, at targets that a framework is tracing."""
+        return import_module("gpufgt.transform.frameworks.fields").record_field(self, targets, target_scales, rtol)
 
     def _evaluate(self, targets: Any, target_scales: Any, gradient: bool, with_values: bool = False) -> Any:
         """Values or gradients. `with_values` puts each value before its gradient on the last axis."""
@@ -218,7 +231,8 @@ class GaussTransform:
             result = result if self._has_columns else result[:, 0]
             return like(result[..., 1:].copy() if gradient and not with_values else result, targets)
 
-    def _log(self, targets: Any, target_scales: Any, rtol: float) -> Any:
+    def _log(self, targets: Any, target_scales: Any, rtol: float, gradient: bool = False) -> Any:
+        """Logs. `gradient` puts the gradient of each after it, on a last axis."""
         workload = log_workload(len(self._points), _count(targets), len(self._bandwidth), self._weights.shape[1])
         device = self._choose_device(targets, target_scales, workload)
         with device.scope(targets, target_scales):
@@ -229,7 +243,7 @@ class GaussTransform:
                     f"weights must not be negative for log, but row {row} is {to_host(self._weights[row])}"
                 )
             sums, at = self._sums_for(points)
-            logs = sums.logs(at, scales, rtol, device)
+            logs = sums.logs(at, scales, rtol, device, gradient)
             return like(logs if self._has_columns else logs[:, 0], targets)
 
     def _read_targets(self, targets: Any, scales: Any) -> tuple[Points, Array | None]:
@@ -284,8 +298,8 @@ class SingleUse(GaussTransform):
 
 
 def _module(handler: Handler) -> Any:
-    """Loaded on first use, because PyTorch and Dask are optional."""
-    return import_module(f"gpufgt.transform.{'frameworks' if handler == 'autograd' else 'large'}.{handler}")
+    """Loaded on first use, because Dask is optional and few calls need any of these."""
+    return import_module("gpufgt.transform." + ("frameworks.calls" if handler == "frameworks" else f"large.{handler}"))
 
 
 def _at_mesh(given: Inputs, out: Any, options: dict[str, Any]) -> Any:

@@ -1,14 +1,15 @@
-"""Spot the inputs that take a path of their own: tensors in a graph, Dask arrays and mapped files."""
+"""Spot the inputs that take a path of their own: arrays that PyTorch or JAX traces, Dask arrays and mapped files."""
 
 import mmap
 import sys
+from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gpufgt._arrays import is_torch
 
-Handler = Literal["autograd", "distributed", "streaming"]
+Handler = Literal["frameworks", "distributed", "streaming"]
 
 MAX_POINTS = 2**31 - 2**10
 """The most rows that the loops index. Longer inputs are streamed."""
@@ -37,8 +38,8 @@ def handler_for(*values: Any) -> Handler | None:
                 found = found or "streaming"
         elif is_dask(value):
             return "distributed"
-        elif is_tracked(value):
-            found = "autograd"
+        elif is_traced(value):
+            found = "frameworks"
     return found
 
 
@@ -46,9 +47,25 @@ def is_dask(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-def is_tracked(value: Any) -> bool:
-    """Whether `value` is a tensor whose uses PyTorch is recording."""
-    return is_torch(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+def is_traced(value: Any) -> bool:
+    """Whether PyTorch or JAX is recording the uses of `value`: for derivatives, in a `vmap`, or to compile them."""
+    if not is_torch(value):
+        return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+    torch = sys.modules["torch"]
+    return (
+        (value.requires_grad and torch.is_grad_enabled())
+        or torch._C._are_functorch_transforms_active()
+        or torch.compiler.is_compiling()
+        or torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    )
+
+
+def framework_for(*values: Any) -> Any:
+    """The module of the `Framework` that traces some of `values`. Each is optional, so it loads on first use."""
+    names = {"in_torch" if is_torch(value) else "in_jax" for value in values if is_traced(value)}
+    if len(names) > 1:
+        raise TypeError("one call cannot be traced by both PyTorch and JAX")
+    return import_module(f"gpufgt.transform.frameworks.{names.pop()}")
 
 
 def releasable_map(array: object) -> mmap.mmap | None:

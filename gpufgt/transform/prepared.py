@@ -1,5 +1,6 @@
 """A field's checked sources in floats, with the work on them kept for each device."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -43,15 +44,11 @@ class Prepared:
             return work(device)  # Nothing is copied, so chunks would save little.
         return run_within_memory(work, device)
 
-    def logs(self, targets: Array, scales: Array | None, rtol: float, device: Device) -> Array:
-        """(m, k) logs at finite targets, for weights that are not negative."""
+    def logs(self, targets: Array, scales: Array | None, rtol: float, device: Device, gradient: bool = False) -> Array:
+        """(m, k) logs at finite targets, or (m, k, 1 + d) with their gradients, for weights that are not negative."""
 
         def work(device: Device) -> Array:
-            target_scales = _on(device, scales)
-            columns = [sums.evaluate(targets, rtol, target_scales=target_scales) for sums in self._log_sums_on(device)]
-            if len(columns) == 1:
-                return columns[0][:, None]
-            return device.xp.stack(columns, axis=1) if columns else device.xp.empty((len(targets), 0))
+            return column_logs(self._log_sums_on(device), targets, rtol, gradient, device, _on(device, scales))
 
         return run_within_memory(work, device, prepared=self._log_sums)
 
@@ -106,6 +103,16 @@ class Prepared:
 
     def _every_weight(self, device: Device, dtype: type | None = None) -> Array:
         return device.xp.broadcast_to(device.asarray(self.weights, dtype), (len(self.points), self.weights.shape[1]))
+
+
+def column_logs(
+    columns: Iterable[LogSum], targets: Array, rtol: float, gradient: bool, device: Device, scales: Array | None = None
+) -> Array:
+    """(m, k) logs from the sum of each column, or (m, k, 1 + d) with their gradients."""
+    logs = [sums.evaluate(targets, rtol, gradient=gradient, target_scales=scales) for sums in columns]
+    if not logs:
+        return device.xp.empty((len(targets), 0, 1 + targets.shape[1])[: 2 + gradient])
+    return logs[0][:, None] if len(logs) == 1 else device.xp.stack(logs, axis=1)
 
 
 def _on(device: Device, array: Array | None) -> Array | None:

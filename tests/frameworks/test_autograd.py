@@ -11,29 +11,9 @@ from hypothesis import strategies as st
 from torch.autograd import forward_ad, gradcheck
 
 from gpufgt import GaussTransform, gauss_transform
+from tests.frameworks.dense import dense, ours, problem, tracked
 
 NAMES = ("sources", "targets", "weights", "bandwidth")
-
-
-def ours(sources, targets, weights, bandwidth, **options):
-    return gauss_transform(sources, targets, weights, bandwidth=bandwidth, **options)
-
-
-def dense(sources, targets, weights, bandwidth, source_scales=1.0, target_scales=None):
-    sources, targets = (points[:, None] if points.ndim == 1 else points for points in (sources, targets))
-    squares = (((targets[:, None].double() - sources.double()) / bandwidth) ** 2).sum(dim=2) / source_scales**2
-    kernel = torch.exp(-0.5 * (squares if target_scales is None else squares / target_scales[:, None] ** 2))
-    return kernel.sum(dim=1) if weights is None else kernel @ weights.double()
-
-
-def tracked(*arrays):
-    return [None if array is None else torch.tensor(np.asarray(array), requires_grad=True) for array in arrays]
-
-
-def problem(count, dims, columns=(2,), per_axis=True):
-    rng = np.random.default_rng(count + dims)
-    sources, targets = rng.normal(size=(count, dims)), rng.normal(size=(count - 1, dims))
-    return (sources, targets, rng.normal(size=(count, *columns)), rng.uniform(0.6, 1.1, dims if per_axis else ()))
 
 
 def gradients(function, tensors, **options):
@@ -117,7 +97,7 @@ def test_far_from_the_origin_and_from_each_other(offset, gap, per_axis):
 
 @pytest.mark.parametrize(("dtype", "columns"), [(np.float64, (2,)), (np.float32, None)])
 def test_large_tensors(dtype, columns):
-    """Large CPU tensors go through NumPy. Few targets count here, so the dense sum stays small."""
+    """Large tensors go through a loop. Few targets count here, so the dense sum stays small."""
     sources, targets, weights, bandwidth = problem(40_000, 2, columns or ())
     arrays = sources + 50, targets + 50, columns and weights, bandwidth / 9
     tensors = tracked(*(None if array is None else dtype(array) for array in arrays))
@@ -167,22 +147,20 @@ def test_what_is_not_differentiable_raises():
     with pytest.raises(TypeError, match="bandwidth requires a gradient"):
         GaussTransform(sources.detach(), bandwidth=bandwidth)
     field = GaussTransform(sources.detach(), bandwidth=1.0)
-    for call in (field.gradient, field.log):
-        with pytest.raises(TypeError, match="targets requires a gradient"):
-            call(targets)
+    with pytest.raises(TypeError, match="targets requires a gradient"):
+        field.gradient(targets)
     with pytest.raises(TypeError, match="max_memory and out"):
         ours(*tensors, max_memory=2**30)
-    with forward_ad.dual_level():
-        for primal in (targets.detach(), targets):
-            with pytest.raises((TypeError, NotImplementedError), match=r"not differentiable|jvp"):
-                ours(sources.detach(), forward_ad.make_dual(primal, torch.ones_like(primal)), None, 1.0)
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="source_scales requires a gradient"):
+        ours(sources, targets, None, 1.0, source_scales=forward_ad.make_dual(*torch.ones(2, 5)))
 
 
-def test_second_derivatives_raise_even_beside_other_terms():
+def test_third_derivatives_raise_even_beside_other_terms():
     tensors = tracked(*problem(5, 2))
     (slope,) = torch.autograd.grad(ours(*tensors).sum(), tensors[1], create_graph=True)
-    with pytest.raises(RuntimeError, match="once only"):
-        (slope.square().sum() + tensors[1].sum()).backward()
+    (curvature,) = torch.autograd.grad(slope.sum(), tensors[1], create_graph=True)
+    with pytest.raises(RuntimeError, match="twice only"):
+        (curvature.square().sum() + tensors[1].sum()).backward()
 
 
 def test_edits_between_the_passes_cannot_corrupt_a_gradient():
@@ -230,9 +208,10 @@ def test_gradcheck_on_cuda_tensors():
     )
 
 
-def test_neither_torch_nor_dask_is_imported_unasked():
+def test_no_framework_is_imported_unasked():
     script = (
         "import sys, gpufgt; gpufgt.gauss_transform([0.0], [1.0], bandwidth=1.0);"
-        "import gpufgt.transform.large.streaming; assert not {'torch', 'dask'} & set(sys.modules)"
+        "gpufgt.log_gauss_transform([0.0], [1.0], bandwidth=1.0); import gpufgt.transform.large.streaming;"
+        "assert not {'torch', 'jax', 'dask'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

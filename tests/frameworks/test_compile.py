@@ -1,4 +1,7 @@
-"""Calls inside `torch.compile` run as they are."""
+"""Inside `torch.compile`, the two transforms are nodes of the graph, and other calls run as they are."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,9 +14,9 @@ POINTS = torch.from_numpy(np.random.default_rng(0).normal(size=(400, 2)))
 FIELD = gpufgt.GaussTransform(POINTS, bandwidth=0.5)
 
 
-def compiled(function):
+def compiled(function, **options):
     torch.compiler.reset()
-    return torch.compile(function, backend="aot_eager")
+    return torch.compile(function, backend="aot_eager", **options)
 
 
 @pytest.mark.parametrize(
@@ -51,3 +54,54 @@ def test_gradients():
     arguments = [each.clone().requires_grad_() for each in (POINTS, POINTS[:, 0], POINTS[0].abs())]
     torch.testing.assert_close(torch.autograd.grad(compiled(loss)(*arguments), arguments), step(*arguments))
     torch.testing.assert_close(compiled(step)(*arguments), step(*arguments))
+
+
+def model(x, weights, width):
+    near = gpufgt.gauss_transform(2 * x, x.sin(), weights, bandwidth=width)
+    return (near**2).sum() + gpufgt.log_gauss_transform(x, x.cos(), near, bandwidth=[0.3, 0.4], rtol=1e-8).sum()
+
+
+def inputs(count=40, leading=()):
+    points = POINTS[: count * np.prod(leading, dtype=int)].reshape(*leading, count, 2)
+    return [each.clone().requires_grad_() for each in (points, points[..., 0], POINTS[0].abs())]
+
+
+def assert_same_with_gradients(found, arguments):
+    results = ((loss, torch.autograd.grad(loss, arguments)) for loss in (found(*arguments), model(*arguments)))
+    torch.testing.assert_close(*results)
+
+
+def test_a_whole_graph_by_the_default_compiler():
+    torch.compiler.reset()
+    assert_same_with_gradients(torch.compile(model, fullgraph=True), inputs())
+
+
+def test_one_graph_serves_every_size():
+    found = compiled(model, fullgraph=True, dynamic=True)
+    assert_same_with_gradients(found, inputs(40, (3,)))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_with_gradients(found, inputs(25, (4,)))
+
+
+def test_a_whole_graph_of_transformations():
+    transformed = torch.vmap(torch.func.grad(model, (0, 1, 2)), (0, 0, None))
+    arguments = [each.detach() for each in inputs(10, (3,))]
+    torch.testing.assert_close(compiled(transformed, fullgraph=True)(*arguments), transformed(*arguments))
+
+
+def test_a_bandwidth_that_changes_is_not_compiled_each_time():
+    def blurred(x, width):
+        return gpufgt.gauss_transform(x, x, bandwidth=width)
+
+    found = compiled(blurred, fullgraph=True)
+    for width in np.linspace(0.1, 1, 12).tolist():  # more than the compiler's limit
+        torch.testing.assert_close(found(POINTS[:9], width), blurred(POINTS[:9], width))
+
+
+def test_the_first_call_may_be_a_compiled_one():
+    script = (
+        "import gpufgt, torch; x = torch.zeros(3, requires_grad=True);"
+        "f = lambda x: gpufgt.gauss_transform(x, x, bandwidth=1) * gpufgt.log_gauss_transform(x, x, bandwidth=1).exp();"
+        "assert torch.allclose(torch.compile(f, fullgraph=True, backend='eager')(x), torch.tensor(9.0))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

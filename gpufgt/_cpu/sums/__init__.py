@@ -6,6 +6,7 @@ from gpufgt._cpu.sums.expansion import evaluate_tiles, evaluate_window, expand_t
 from gpufgt._cpu.sums.lone_points import read_lone, spread_lone
 from gpufgt._cpu.sums.occupancy import count_occupancy, find_neighbours
 from gpufgt._cpu.sums.partition import sort_by_cell, sort_by_tile
+from gpufgt._cpu.sums.pulls import pull_slopes
 from gpufgt._cpu.sums.survey import survey_inputs
 from gpufgt._plan.extremes import column_extremes
 
@@ -19,6 +20,7 @@ __all__ = [
     "find_neighbours",
     "log_sum_clouds",
     "pack_sources",
+    "pull_slopes",
     "read_lone",
     "sort_by_cell",
     "sort_by_tile",

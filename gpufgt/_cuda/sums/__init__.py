@@ -5,6 +5,7 @@ from gpufgt._cuda.sums.direct import pack_sources, sum_clouds, sum_pairs
 from gpufgt._cuda.sums.expansion import evaluate_tiles, evaluate_window, expand_tiles, expand_window
 from gpufgt._cuda.sums.lone_points import read_lone, spread_lone
 from gpufgt._cuda.sums.partition import sort_by_cell, sort_by_tile
+from gpufgt._cuda.sums.pulls import pull_slopes
 from gpufgt._cuda.sums.survey import column_extremes, survey_inputs
 from gpufgt._plan.occupancy import count_occupancy, find_neighbours
 
@@ -18,6 +19,7 @@ __all__ = [
     "find_neighbours",
     "log_sum_clouds",
     "pack_sources",
+    "pull_slopes",
     "read_lone",
     "sort_by_cell",
     "sort_by_tile",
