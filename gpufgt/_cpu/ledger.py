@@ -35,6 +35,6 @@ def numpy_serves(loops: str, seconds: float, *, charge: bool = True) -> bool:
 
 
 def always_compile() -> None:
-    """From now on, let no call depend on the calls before it: each loads the loops that it needs."""
+    """See `_layouts/machine.py`."""
     global _always_compile
     _always_compile = True

@@ -2,10 +2,10 @@
 
 import sys
 
-from gpufgt._cpu.ledger import has_loaded, numpy_serves
+from gpufgt._cpu.ledger import always_compile, has_loaded, numpy_serves
 from gpufgt._plan.costs import Costs
 
-__all__ = ["free_bytes", "has_loaded", "numpy_serves", "prices", "wait"]
+__all__ = ["always_compile", "free_bytes", "has_loaded", "numpy_serves", "prices", "wait"]
 
 COSTS = Costs(
     pair=(0.1, 0.27),

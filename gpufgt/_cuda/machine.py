@@ -4,7 +4,7 @@ from gpufgt._cuda.runtime import current_card, free_bytes, wait
 from gpufgt._plan.card_costs import prices_for
 from gpufgt._plan.costs import Costs
 
-__all__ = ["free_bytes", "has_loaded", "numpy_serves", "prices", "wait"]
+__all__ = ["always_compile", "free_bytes", "has_loaded", "numpy_serves", "prices", "wait"]
 
 
 def prices() -> Costs:
@@ -19,3 +19,7 @@ def has_loaded(loops: str) -> bool:
 def numpy_serves(loops: str, seconds: float, *, charge: bool = True) -> bool:
     """Never: CuPy's own array arithmetic has to be compiled too."""
     return False
+
+
+def always_compile() -> None:
+    """A GPU never does otherwise."""

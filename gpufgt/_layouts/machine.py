@@ -19,6 +19,9 @@ class Loops(Protocol):
     def has_loaded(self, loops: str) -> bool:
         """Whether `numpy_serves` says no to any call, however short."""
 
+    def always_compile(self) -> None:
+        """From now on, count every group of loops as loaded, so that no call depends on those before it."""
+
     def free_bytes(self) -> int:
         """How much can still be allocated."""
 
