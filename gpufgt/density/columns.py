@@ -79,6 +79,17 @@ def offsets_to(corner: Points, points: Points) -> np.ndarray:
     return ((0.0 if corner.residues is None else corner.residues) - points.around(origin)) / points.axes.per_second
 
 
+def moved_by(points: Points, steps: np.ndarray) -> Points:
+    """`points + steps`, on the host. Along long axes the residues take what the sum rounds away."""
+    if points.long is None:
+        return points._replace(values=points.values + steps)
+    steps = steps if points.residues is None else steps + points.residues
+    values = points.values + steps
+    taken = values - points.values
+    residues = (points.values - (values - taken)) + (steps - taken)
+    return points._replace(values=values, residues=residues * points.long)
+
+
 def as_dataset(given: Any, points: Points) -> Array:
     """A new array (d, n) of `points`, which were read from `given`, in a type that holds them."""
     if is_plain(points):

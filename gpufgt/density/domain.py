@@ -71,6 +71,20 @@ class Domain:
         moved.low, moved.high = self.low - origin + self.residues[0], self.high - origin + self.residues[1]
         return moved
 
+    def select(self, kept: list[int]) -> "Domain":
+        """The domain of some of the axes."""
+        part = copy(self)
+        for name in ("low", "high", "width", "periodic", "anchor"):
+            setattr(part, name, np.broadcast_to(getattr(self, name), len(self.low))[kept])
+        part.residues = self.residues if np.ndim(self.residues) == 1 else self.residues[:, kept]
+        part.axes = [place for place, axis in enumerate(kept) if axis in self.axes]
+        return part
+
+    def images(self, axis: int, values: np.ndarray, reach: float) -> np.ndarray:
+        """(copies, m): `values` along one axis, then those of their images that a kernel can reach."""
+        maps = self._maps(axis, reach) if axis in self.axes else []
+        return np.stack([values, *(_image(values, *each) for each in maps)])
+
     def narrowed(self, limits: dict[int, tuple[float, float]]) -> "Domain":
         """The domain with further bounds on some axes. Periodic axes stay as they are."""
         narrow = copy(self)
@@ -135,9 +149,19 @@ class Domain:
         return self._count_within(bandwidth * PROFILES[kernel].reach(_FAINT_LOG))
 
     def log_density(
-        self, mixture: Mixture, targets: Array, rtol: float, *, gradient: bool = False, exclude: Array | None = None
+        self,
+        mixture: Mixture,
+        targets: Array,
+        rtol: float,
+        *,
+        gradient: bool = False,
+        exclude: Array | None = None,
+        odd: bool = True,
     ) -> Array:
-        """`mixture.log`, summed over images. Outside the bounds the log is -inf and its gradient zero."""
+        """`mixture.log`, summed over images. Outside the bounds the log is -inf and its gradient zero.
+
+        Without `odd`, the columns after the log keep their sign in a mirror, as mean squared offsets do.
+        """
         if not self.axes:
             return mixture.log(targets, rtol, gradient=gradient, exclude=exclude)
         xp = mixture.device.xp
@@ -162,7 +186,7 @@ class Domain:
         for rows, places, signs in images():
             own, floor = (None if each is None else each[rows] for each in (exclude, floors))
             part = evaluate(places, exclude=own, floor=floor)
-            if gradient:
+            if gradient and odd:
                 part[:, 1:] *= xp.asarray(signs)
             table[rows] = add_logs(table[rows], part.reshape(len(rows), -1))
         table[:, 0] = xp.where(outside, -np.inf, table[:, 0])
@@ -230,7 +254,7 @@ class Domain:
                 axis = self.axes[level]
                 least, most = mixture.extremes[:, axis].tolist()
                 for sign, pivot, offset in maps[level]:
-                    moved = (points[:, axis] if sign > 0 else pivot - (points[:, axis] - pivot)) + offset
+                    moved = _image(points[:, axis], sign, pivot, offset)
                     gaps = xp.maximum(xp.maximum(least - moved, moved - most), 0.0) / float(widths[axis])
                     left = room - gaps**2
                     if len(kept := xp.flatnonzero(left > 0)):
@@ -255,3 +279,7 @@ class Domain:
             for step in range(1, last + 1)
             for side, edge in ((-1, low), (1, high))
         ]
+
+
+def _image(values: Array, sign: int, pivot: float, offset: float) -> Array:
+    return (values if sign > 0 else pivot - (values - pivot)) + offset

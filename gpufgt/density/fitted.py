@@ -1,12 +1,12 @@
 """A fitted density on one device: a mixture, seen through its metric, its domain, and origins for long integers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
@@ -14,10 +14,9 @@ from gpufgt._lazy import lazy
 from gpufgt._origins import Group, Neighbours, block_sides, by_block, log_rounding, long_axes, put_together
 from gpufgt._points import ALL, Points
 from gpufgt.density.domain import Domain
-from gpufgt.density.metrics import Basis, Metric
 from gpufgt.density.mixture import Mixture
 from gpufgt.density.profiles import PROFILES
-from gpufgt.density.spaces import EUCLIDEAN
+from gpufgt.density.terms import Terms
 from gpufgt.density.weights import log_sum
 
 
@@ -32,21 +31,22 @@ class _Neighbourhood(NamedTuple):
 
 @dataclass
 class FittedDensity:
-    """Takes checked float64 arrays on any device. `widths` are `metric.widths`. Use it inside `device.scope()`."""
+    """Takes checked terms on any device, with no negative weights. Use it inside `device.scope()`."""
 
-    samples: Points
-    weights: Array
-    scales: Array | None
-    widths: np.ndarray
-    kernel: str
-    metric: Metric
-    domain: Domain
+    terms: Terms
     device: Device
     _latest: dict[bytes, _Neighbourhood] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self.samples, self.weights = self.samples.to(self.device), self.device.asarray(self.weights)
-        self.scales = None if self.scales is None else self.device.asarray(self.scales)
+        terms, device = self.terms, self.device
+        self.widths, self.kernel, self.metric, self.domain = terms.widths, terms.kernel, terms.metric, terms.domain
+        self.samples = terms.samples.to(device)
+        self.samples = self.samples._replace(values=device.asarray(self.samples.values, np.float64))
+        self.weights = (
+            device.xp.ones(len(self.samples.values)) if terms.weights is None else device.asarray(terms.weights)
+        )
+        self.scales = None if terms.scales is None else device.asarray(terms.scales)
+        self.log_weights = None if terms.log_weights is None else device.asarray(terms.log_weights)
         self._everything = Group(np.zeros(self.samples.values.shape[1]), ALL, lambda: ALL, b"")
 
     def log(self, targets: Points, rtol: float, *, gradient: bool = False) -> Array:
@@ -110,13 +110,14 @@ class FittedDensity:
         if (near := self._latest.get(group.key)) is not None:
             return near
         rows, domain = group.source_rows(), self.domain.around(group.origin)
-        weights, near = self.weights[rows], _Neighbourhood(None, 0.0, domain, rows)
-        if rows is ALL or weights.any():
+        logs, near = self.log_weights is not None, _Neighbourhood(None, 0.0, domain, rows)
+        weights = (self.weights if self.log_weights is None else self.log_weights)[rows]
+        if rows is ALL or (weights > (-np.inf if logs else 0.0)).any():
             points = self._measure(self.samples, group, rows)
             centre, scales = self.metric.centre(points), None if self.scales is None else self.scales[rows]
             terms = self.metric.coordinates(points, centre), weights, self.widths, self.device, self.kernel, scales
             near = _Neighbourhood(
-                Mixture(*terms, space=self.metric.space, log_total=self._log_total), centre, domain, rows
+                Mixture(*terms, space=self.metric.space, log_total=self._log_total, logs=logs), centre, domain, rows
             )
         self._latest = {group.key: near}
         return near
@@ -125,19 +126,9 @@ class FittedDensity:
     def _log_total(self) -> float:
         """What the sums are divided by: the weights' total, and the change of units."""
         log_per_second = float(np.log(self.samples.axes.per_second).sum()) if self.samples.axes.kinds else 0.0
-        return log_sum(self.weights) - self.metric.log_stretch - log_per_second
+        total = math.log(len(self.weights)) if self.terms.weights is None else log_sum(self.weights)
+        return total - self.metric.log_stretch - log_per_second
 
     @lazy
     def _neighbours(self) -> Neighbours:
         return Neighbours(self.samples)
-
-
-def correlated_density(samples: Points, weights: Array, cholesky: np.ndarray, device: Device) -> FittedDensity:
-    """Gaussians with the covariance `cholesky @ cholesky.T`, which is in seconds along axes of times."""
-    cholesky = cholesky * np.reshape(samples.axes.per_second, (-1, 1))
-    widths = cholesky.diagonal().copy()
-    shear = cholesky / widths
-    basis = Basis(dtrtri(shear, lower=True)[0], shear, 0.0) if len(widths) > 1 else None
-    samples = samples._replace(values=device.asarray(samples.values, np.float64))
-    metric, domain = Metric(EUCLIDEAN, widths, basis), Domain(None, None, samples)
-    return FittedDensity(samples, weights, None, widths, "gaussian", metric, domain, device)

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neighbors
-from sklearn.base import _fit_context
+from sklearn.base import _fit_context, clone
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpufgt._arrays import Array, like, to_host
+from gpufgt._arrays import Array, as_array, like, to_host
 from gpufgt._checks import check_bandwidth
 from gpufgt._devices import CPU, Device, device_of
 from gpufgt._eager import eager
@@ -25,15 +25,20 @@ from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, write_lengths
 from gpufgt._stored import public
 from gpufgt._times import NUMBER
 from gpufgt._workloads import log_workload, loop_workload
-from gpufgt.density.bandwidth import abramson_scales, select_bandwidth
+from gpufgt.density import slices
+from gpufgt.density.bandwidth import RULES, abramson_scales, select_bandwidth
 from gpufgt.density.domain import Domain
 from gpufgt.density.draws import draw_steps, write_draws
 from gpufgt.density.fitted import FittedDensity
+from gpufgt.density.limits import select_option
 from gpufgt.density.metric_names import is_norm, parse_metric
 from gpufgt.density.mixture import choose_device_for, has_own_loops
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.spaces import Dissimilarity, Norm
+from gpufgt.density.terms import Terms
+from gpufgt.density.toolkit import Toolkit
 from gpufgt.density.weights import log_other_shares, normalize
+from gpufgt.transform.kinds import is_traced
 from gpufgt.transform.tails.small_card import run_within_memory
 
 _SEARCH_EVALUATIONS = 25
@@ -44,11 +49,11 @@ _LENGTH = [np.timedelta64, datetime.timedelta, Mapping, Interval(Real, 0, None, 
 
 @public(
     "gpufgt",
-    "_points _residues _long _axes _weights _weighted _scales _template "
+    "_points _residues _long _axes _weights _log_weights _weighted _scales _template "
     "_kernel _fitted_metric _domain _bandwidth _widths",
     derived="_metric _mixtures tree_",
 )
-class KernelDensity(neighbors.KernelDensity):
+class KernelDensity(Toolkit, neighbors.KernelDensity):
     """Kernel density estimation in near-linear time, with every log-density within `rtol`.
 
     A drop-in for `sklearn.neighbors.KernelDensity`, with all its kernels and metrics, on the CPU or a GPU.
@@ -57,11 +62,11 @@ class KernelDensity(neighbors.KernelDensity):
 
     Parameters
     ----------
-    bandwidth : float, array of shape (n_features,), or {"scott", "silverman", "auto"}, default=1.0
+    bandwidth : float, array of shape (n_features,), or {"scott", "silverman", "auto", "isj"}, default=1.0
         The Gaussian's standard deviation, or a compact kernel's radius. "scott" and "silverman" ignore
-        the data's scale, as in scikit-learn. Additions: an array gives each axis its own, and "auto"
-        chooses such an array by leave-one-out likelihood. An axis of times takes a duration, and its
-        density is per second.
+        the data's scale, as in scikit-learn. Additions: an array gives each axis its own, "auto"
+        chooses such an array by leave-one-out likelihood, and "isj" by the improved Sheather-Jones rule.
+        An axis of times takes a duration, and its density is per second.
     rtol : float, default=1e-6
         The largest error of a log-density, however far in the tail. Zero gives the exact sum.
     adaptive : bool, default=False
@@ -89,7 +94,7 @@ class KernelDensity(neighbors.KernelDensity):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **neighbors.KernelDensity._parameter_constraints,
-        "bandwidth": [StrOptions({"scott", "silverman", "auto"}), *_LENGTH],
+        "bandwidth": [StrOptions({"scott", "silverman", *RULES}), *_LENGTH],
         "adaptive": ["boolean"],
         "bounds": [None, Mapping, "array-like"],
         "period": [None, *_LENGTH],
@@ -99,6 +104,7 @@ class KernelDensity(neighbors.KernelDensity):
     _residues: Array = None
     _long: tuple[bool, ...] | None = None
     _axes: Axes = PLAIN_AXES
+    _log_weights: Array = None  # beside `_weights`, in a conditional where some of those underflow
 
     def __init__(
         self,
@@ -138,7 +144,7 @@ class KernelDensity(neighbors.KernelDensity):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to a copy of the samples X (n_samples, n_features), with optional non-negative weights."""
         self._choose_algorithm(self.algorithm, self.metric)
-        for stale in ("tree_", "scales_", "_widths"):
+        for stale in ("tree_", "scales_", "_widths", "_log_weights"):
             self.__dict__.pop(stale, None)
         with device_of(X).scope(X):
             self._kernel, self._fitted_metric = self.kernel, (self.metric, deepcopy(self.metric_params))
@@ -150,7 +156,7 @@ class KernelDensity(neighbors.KernelDensity):
             self._weighted, self._template = sample_weight is not None, empty_like(X)
             self._domain = Domain(self.bounds, self.period, samples)
             self._points, self._residues, self._long, self._axes = self._domain.wrap(samples)
-            self._mixtures: dict[Device, FittedDensity] = {}
+            self._mixtures: dict[Any, Any] = {}
             self._scales: Array = None
             self._bandwidth, self.bandwidth_ = self._choose_bandwidth(X)
             self._widths = self._limited_widths(None)
@@ -173,12 +179,29 @@ class KernelDensity(neighbors.KernelDensity):
 
     @eager
     def score_samples(self, X: Any) -> Any:
-        """The log-density at each row of X: float64 (n_samples,). It is -inf only where the density is 0."""
-        return self._evaluate(X, lambda logs: like(logs, X))
+        """The log-density at each row of X: float64 (n_samples,). It is -inf only where the density is 0.
+
+        PyTorch and JAX can differentiate it in X.
+        """
+        if not is_traced(X):
+            return self._evaluate(X, lambda logs: like(logs, X))
+        from gpufgt.transform.frameworks.queries import at_queries
+
+        def table(rows: Array, _: None, sloped: bool) -> Array:
+            if sloped:
+                self._require_volume("a gradient")
+            return self._evaluate(rows, lambda logs: logs, gradient=sloped)
+
+        check_is_fitted(self)
+        if X.ndim != 2:
+            raise ValueError(f"Expected 2D array, got {X.ndim}D array instead")
+        return at_queries(table, X, "X", self.n_features_in_)
 
     @eager
     def score(self, X: Any, y: Any = None) -> float:
         """The total log-likelihood of X."""
+        if is_traced(X):
+            return self.score_samples(X).sum()
         with device_of(X).scope(X):
             return np.float64(float(self.score_samples(X).sum()))
 
@@ -202,7 +225,7 @@ class KernelDensity(neighbors.KernelDensity):
 
         def work(device: Device) -> Any:
             estimate = self._estimate(device)
-            log_rest = log_other_shares(estimate.weights)
+            log_rest = log_other_shares(estimate.weights, estimate.log_weights)
             if float(log_rest.min()) == -np.inf:
                 raise ValueError("score_samples_loo needs at least two samples with positive weight")
             return like(estimate.log_at_samples(self.rtol, excluding=True) - log_rest, self._template)
@@ -234,6 +257,16 @@ class KernelDensity(neighbors.KernelDensity):
             steps = draw_steps(random, PROFILES[self._kernel], self._metric, centres.values, widths, self._points)
             return write_draws(centres, steps, self._template, self._domain)
 
+    @eager
+    def marginal(self, axes: Any) -> Self:
+        """The fitted density of the given axes alone, by position or name, with their bounds and periods."""
+        return self._slice(slices.marginal, axes)
+
+    @eager
+    def conditional(self, values: Any) -> Self:
+        """The fitted density of the other axes, where those in the dict `values` have the values given."""
+        return self._slice(slices.conditional, values)
+
     @classmethod
     @cache
     def _get_param_names(cls) -> list[str]:
@@ -251,6 +284,58 @@ class KernelDensity(neighbors.KernelDensity):
     def _samples(self) -> Points:
         return Points(self._points, self._residues, self._long, self._axes)
 
+    def _terms(self) -> Terms:
+        check_is_fitted(self)
+        return self._fitted_terms()
+
+    def _fitted_terms(self) -> Terms:
+        kernels = self._scales, self._widths, self._kernel, self._metric, self._domain
+        return Terms(self._samples, self._weights if self._weighted else None, *kernels, self._log_weights)
+
+    def _kept(self) -> dict[Any, Any]:
+        check_is_fitted(self)
+        return self._mixtures
+
+    def _density(self, points: Points) -> Array:
+        def work(device: Device) -> Array:
+            return device.xp.exp(self._estimate(device).log(points, self.rtol))
+
+        return self._run(work, self._template, len(points.values))
+
+    def _slice(self, cut: Callable[..., slices.Slice], request: Any) -> Self:
+        """A model whose parameters describe the axes that are left, and which is fitted without a search."""
+        terms, (name, parameters) = self._terms(), self._fitted_metric
+        spread = None if self._metric.basis is None else self._metric.basis.inverse * self._widths
+        with (device := device_of(self._points)).scope(self._template):
+            kept, samples, weights, log_weights, covariance = cut(
+                terms, None if spread is None else spread @ spread.T, request
+            )
+            bandwidth = self._bandwidth[kept]
+            if covariance is not None:
+                parameters = {"V": covariance / bandwidth[0] ** 2}
+            elif parameters:
+                parameters = {key: _along(value, kept) for key, value in parameters.items()}
+            shown = write_lengths(bandwidth, samples.axes)
+            shown = shown[0] if (bandwidth == bandwidth[0]).all() and len(set(samples.axes.kinds or ())) < 2 else shown
+            limits = {key: select_option(getattr(self, key), self._axes, kept) for key in ("bounds", "period")}
+            model = clone(self).set_params(
+                bandwidth=shown, kernel=self._kernel, metric=name, metric_params=parameters, **limits
+            )
+            model._kernel, model._fitted_metric = self._kernel, (name, deepcopy(parameters))
+            model._points, model._residues, model._long, model._axes = samples.to(device)
+            model._weights = self._weights if weights is None else weights
+            model._weighted, model._log_weights, model._template = weights is not None, log_weights, self._template
+            model._domain, model._scales = self._domain.select(kept), self._scales
+            model._bandwidth, model.bandwidth_, model.n_features_in_ = bandwidth, shown, len(kept)
+            model._widths = self._widths[kept]
+            model._restore()
+            model._widths = model._limited_widths(None if self._scales is None else float(self._scales.max()))
+            if self._scales is not None:
+                model.scales_ = like(self._scales.copy(), self._template)
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_[kept]
+        return model
+
     def _read(self, X: Any, axes: Axes | None) -> Points:
         points = read_samples(X, self, axes)
         # The other metrics depend on the sizes of the coordinates, which rounding to float64 hardly changes.
@@ -258,10 +343,10 @@ class KernelDensity(neighbors.KernelDensity):
         return points if is_norm(name) or name == "hamming" else points._replace(residues=None, long=None)
 
     def _check_options(self, axes: Axes) -> None:
-        one_bandwidth = self.bandwidth != "auto" if isinstance(self.bandwidth, str) else np.isscalar(self.bandwidth)
+        one_bandwidth = self.bandwidth not in RULES if isinstance(self.bandwidth, str) else np.isscalar(self.bandwidth)
         if not self._metric.keeps_axes and not (one_bandwidth and self.bounds is None and self.period is None):
             raise ValueError(
-                f'bandwidth="auto", an array of bandwidths, bounds and period treat each axis by itself, which this '
+                f'"auto", "isj", an array of bandwidths, bounds and period treat each axis by itself, which this '
                 f"{self.metric} metric does not; use a Euclidean or other Minkowski metric, with no zero in w"
             )
         if axes.kinds and not (self._metric.keeps_axes and (self._metric.units == 1).all()):
@@ -293,8 +378,7 @@ class KernelDensity(neighbors.KernelDensity):
 
     def _estimate(self, device: Device) -> FittedDensity:
         if (estimate := self._mixtures.get(device)) is None:
-            terms = self._samples, self._weights, self._scales, self._widths
-            estimate = self._mixtures[device] = FittedDensity(*terms, self._kernel, self._metric, self._domain, device)
+            estimate = self._mixtures[device] = FittedDensity(self._fitted_terms(), device)
         return estimate
 
     def _evaluate(self, X: Any, finish: Callable[[Array], Any], gradient: bool = False) -> Any:
@@ -314,7 +398,7 @@ class KernelDensity(neighbors.KernelDensity):
             bandwidth = read_lengths(given, axes, dimensions)
             if np.isscalar(given) or isinstance(given, datetime.timedelta):
                 return bandwidth, given
-        elif given == "auto":
+        elif given in RULES:
             bandwidth = self._search_bandwidth(X)
         else:
             factor = (count if given == "scott" else count * (dimensions + 2) / 4) ** (-1 / (dimensions + 4))
@@ -329,12 +413,13 @@ class KernelDensity(neighbors.KernelDensity):
         """The bandwidth at which this kernel spreads along each axis as far as the best Gaussian."""
         origin, space = self._samples.middle(), self._metric.space
         assert isinstance(space, Norm)
-        points, weights = self._samples.to(CPU).around(origin), to_host(self._weights)
+        points = self._samples.to(CPU).around(origin) if self._long else to_host(self._points)
+        weights, domain = to_host(self._weights) if self._weighted else None, self._domain.around(origin)
 
         def work(device: Device) -> np.ndarray:
-            return select_bandwidth(points, weights, self._domain.around(origin), device, self._axes.per_second)
+            return select_bandwidth(points, weights, domain, device, self._axes.per_second, rule=self.bandwidth)
 
-        deviations = self._run(work, X, len(points), _SEARCH_EVALUATIONS)
+        deviations = work(CPU) if self.bandwidth == "isj" else self._run(work, X, len(points), _SEARCH_EVALUATIONS)
         return deviations / (space.deviation(PROFILES[self._kernel], len(origin)) * self._metric.units)
 
     def _limited_widths(self, widest_scale: float | None) -> np.ndarray:
@@ -353,3 +438,11 @@ class KernelDensity(neighbors.KernelDensity):
         self._mixtures.clear()
         self._widths = self._limited_widths(float(self._scales.max()))
         self.scales_ = like(self._scales.copy(), X)
+
+
+def _along(parameter: Any, kept: list[int]) -> Any:
+    """A metric's number, or its vector or matrix along some of the axes."""
+    if not np.ndim(parameter):
+        return parameter
+    array = to_host(as_array(parameter, "metric_params"))
+    return array[np.ix_(*[kept] * array.ndim)]

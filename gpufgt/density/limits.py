@@ -11,13 +11,13 @@ from gpufgt._points import Axes, items_by_axis, read_lengths, split_points
 from gpufgt._times import TIME_TYPES
 
 
-def read_bounds(bounds: Any, axes: Axes, dimensions: int) -> tuple[np.ndarray, np.ndarray | None]:
+def read_bounds(bounds: Any, axes: Axes, dimensions: int, name: str = "bounds") -> tuple[np.ndarray, np.ndarray | None]:
     """The low and the high limits (2, d), infinite where free, and their residues if any is a long integer."""
     limits = np.array([[-np.inf] * dimensions, [np.inf] * dimensions])
     if bounds is None:
         return limits, None
-    pairs = _by_axis(bounds, axes, "bounds")
-    problem = f"bounds must hold a (low, high) pair or None for each of the {dimensions} axes, not {bounds!r}"
+    pairs = _by_axis(bounds, axes, name) if np.iterable(bounds) else []
+    problem = f"{name} must hold a (low, high) pair or None for each of the {dimensions} axes, not {bounds!r}"
     if len(pairs) != dimensions:
         raise ValueError(problem)
     residues, long = np.zeros_like(limits), False
@@ -31,10 +31,10 @@ def read_bounds(bounds: Any, axes: Axes, dimensions: int) -> tuple[np.ndarray, n
                 continue
             if np.ndim(limit) or isinstance(limit, str):
                 raise ValueError(problem)
-            limits[side, axis], residue = read_limit(limit, one_axis(axes, axis), "bounds")
+            limits[side, axis], residue = read_limit(limit, one_axis(axes, axis), name)
             residues[side, axis], long = residue or 0.0, long or residue is not None
         if not (limits[0, axis], residues[0, axis]) < (limits[1, axis], residues[1, axis]):
-            raise ValueError(f"bounds must have low < high, but axis {axis} has {pair}")
+            raise ValueError(f"{name} must have low < high, but axis {axis} has {pair}")
     return limits, residues if long else None
 
 
@@ -54,8 +54,7 @@ def read_periods(period: Any, axes: Axes, dimensions: int) -> np.ndarray:
     periods = np.full(dimensions, np.inf)
     if period is None:
         return periods
-    one_for_all = not isinstance(period, Mapping | list | tuple) and np.ndim(period) == 0
-    lengths = [period] * dimensions if one_for_all else _by_axis(period, axes, "period")
+    lengths = [period] * dimensions if _is_one_for_all(period) else _by_axis(period, axes, "period")
     if len(lengths) != dimensions:
         raise ValueError(f"period must hold a positive number or None for each of the {dimensions} axes: {period!r}")
     for axis, length in enumerate(lengths):
@@ -67,6 +66,18 @@ def read_periods(period: Any, axes: Axes, dimensions: int) -> np.ndarray:
 def one_axis(axes: Axes, axis: int) -> Axes:
     """What one of the axes holds, without its name."""
     return Axes(None, axes.kinds and (axes.kinds[axis],), axes.ticks and (axes.ticks[axis],))
+
+
+def select_option(value: Any, axes: Axes, kept: list[int]) -> Any:
+    """`bounds` or `period`, which have been read once, for some of the axes."""
+    if _is_one_for_all(value):
+        return value
+    entries = _by_axis(value, axes, "the option")
+    return [entries[axis] for axis in kept]
+
+
+def _is_one_for_all(value: Any) -> bool:
+    return not isinstance(value, Mapping | list | tuple) and np.ndim(value) == 0
 
 
 def _by_axis(value: Any, axes: Axes, name: str) -> list[Any]:

@@ -35,7 +35,7 @@ class Mixture:
 
     Takes checked float64 arrays that never change afterwards: points (n, d), weights (n,), a NumPy bandwidth (d,)
     and scales (n,). The weights, of any range and not all zero, are divided by exp(`log_total`) only in the log.
-    Use it inside `device.scope()`.
+    With `logs` they are natural logs. Use it inside `device.scope()`.
     """
 
     def __init__(
@@ -49,6 +49,7 @@ class Mixture:
         *,
         space: Space = EUCLIDEAN,
         log_total: float = 0.0,
+        logs: bool = False,
     ) -> None:
         self.points, self.bandwidth, self.device = device.asarray(points), bandwidth, device
         self.kernel, self.space, self._profile = kernel, space, PROFILES[kernel]
@@ -56,6 +57,7 @@ class Mixture:
         self._log_unit = -log_total - (space.log_volume(self._profile, bandwidth) if scales is None else 0.0)
         """What every term shares. With scales, each term's volume is in `_log_heights` instead."""
         self._has_own_loops = has_own_loops(kernel, space)
+        self._given_logs, self._sums_logs = logs, logs or scales is not None
 
     def log(
         self,
@@ -103,7 +105,7 @@ class Mixture:
     @lazy
     def _log_heights(self) -> Array:
         with np.errstate(divide="ignore"):
-            logs = self.device.xp.log(self._weights)
+            logs = self._weights if self._given_logs else self.device.xp.log(self._weights)
         return logs if self.scales is None else logs - self.space.log_volume(self._profile, self.bandwidth, self.scales)
 
     @property
@@ -114,7 +116,7 @@ class Mixture:
 
     @lazy
     def _log_sum(self) -> LogSum:
-        return LogSum(*self._terms, logs=self.scales is not None)
+        return LogSum(*self._terms, logs=self._sums_logs)
 
     @lazy
     def _block_sum(self) -> BlockwiseSum:
@@ -123,15 +125,13 @@ class Mixture:
     @lazy
     def _ball_sum(self) -> BallSum:
         kernel: BallKernel = "flat" if self.kernel == "tophat" else "epanechnikov"
-        return BallSum(*self._terms, kernel=kernel, closed=False, logs=self.scales is not None)
+        return BallSum(*self._terms, kernel=kernel, closed=False, logs=self._sums_logs)
 
     @lazy
     def _pull_sum(self) -> BallSum:
         """The slope of an Epanechnikov term is its offset, times a flat kernel with these weights."""
         weights = self._weights if self.scales is None else self._log_heights - 2 * self.device.xp.log(self.scales)
-        return BallSum(
-            self.points, weights, *self._terms[2:], kernel="flat", closed=False, logs=self.scales is not None
-        )
+        return BallSum(self.points, weights, *self._terms[2:], kernel="flat", closed=False, logs=self._sums_logs)
 
     def _ball_slopes(self, targets: Array, logs: Array, exclude: Array | None) -> Array:
         xp = self.device.xp

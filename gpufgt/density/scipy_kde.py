@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg, stats
@@ -17,17 +17,24 @@ from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths
 from gpufgt._stored import public
 from gpufgt._times import TIME_TYPES
 from gpufgt._workloads import log_workload
+from gpufgt.density import slices
+from gpufgt.density.bandwidth import RULES, select_factor
 from gpufgt.density.boxes import box_mass
 from gpufgt.density.columns import as_dataset, is_plain, match_axes, offsets_to, read_columns, read_corner, select_axes
+from gpufgt.density.cumulative import EXACT_PAIRS
 from gpufgt.density.draws import write_draws
-from gpufgt.density.fitted import FittedDensity, correlated_density
+from gpufgt.density.fitted import FittedDensity
 from gpufgt.density.mixture import choose_device_for
-from gpufgt.density.weights import log_sum, normalize, shares_for_spread
-from gpufgt.density.whitening import WhitenedMixture, covariance, require_full_rank
+from gpufgt.density.terms import Terms, correlated_terms, refuse_signed
+from gpufgt.density.toolkit import Toolkit
+from gpufgt.density.weights import normalize, shares_for_spread, signed_parts, signed_shares
+from gpufgt.density.whitening import WhitenedMixture, covariance, read_covariance, require_full_rank
+from gpufgt.transform.kinds import is_traced
 from gpufgt.transform.tails.logarithm import check_rtol
 from gpufgt.transform.tails.small_card import run_within_memory
 
 _FAINT_SHARE = 1e-20
+_LARGEST_LOG_RATIO = 600.0
 _TOO_FEW_POINTS = (
     "Number of dimensions is greater than number of samples. This results in a singular data covariance "
     "matrix, which cannot be treated using the algorithms implemented in `gaussian_kde`. Note that "
@@ -44,24 +51,28 @@ _SINGULAR = (
 
 @public(
     "gpufgt",
-    "_template _axes _exact_samples _exact_weights _weights _neff _bw_method _data_covariance",
-    derived="_mixtures",
+    "_template _axes _exact_samples _exact_weights _weights _log_weights _signed _neff _bw_method _data_covariance",
+    derived="_mixtures _equal_weights",
 )
-class gaussian_kde(stats.gaussian_kde):
+class gaussian_kde(Toolkit, stats.gaussian_kde):
     """Gaussian kernel density estimation in near-linear time, with every density within `rtol` of itself.
 
     A drop-in for `scipy.stats.gaussian_kde`, with all its methods and attributes. The kernel's covariance
-    is the data's times `factor ** 2`.
+    is the data's times `factor ** 2`. It adds `grid`, `levels`, `cdf`, `ppf` and `conditional`.
 
     Parameters
     ----------
     dataset : array of shape (n,) or (d, n)
         The points, one in each column. They are copied, and stay on their device. Along an axis of times,
         densities are per second and `covariance` is in seconds.
-    bw_method : "scott", "silverman", float, callable or duration, optional
-        How `factor` is found. Addition: for times in one dimension, a duration is the kernel's standard deviation.
+    bw_method : "scott", "silverman", "auto", "isj", float, callable or duration, optional
+        How `factor` is found. Additions: "auto" is by leave-one-out likelihood, and "isj" by the improved
+        Sheather-Jones rule. For times in one dimension, a duration is the kernel's standard deviation.
     weights : array of shape (n,), optional
-        Non-negative weights.
+        Addition: some may be negative, if the sum is positive. The estimate is then within `rtol` of the one that
+        their sizes give, and has no `logpdf`, `resample`, `ppf` or `levels`.
+    covariance : array of shape (d, d), optional
+        Addition. The kernel's own covariance, in the data's units, in place of `bw_method`.
     rtol : float, default=1e-6
         Addition. The largest error of a log-density, however far in the tail. Zero gives the exact sum.
     device : {"auto", "cpu", "cuda"}, default="auto"
@@ -81,30 +92,37 @@ class gaussian_kde(stats.gaussian_kde):
     # Each of these is a public array and what it stands for, which holds until a caller replaces that array.
     _exact_samples: tuple[Array, Points] | None = None
     _exact_weights: tuple[Array, Array] | None = None
+    _log_weights: Array | None = None
+    _signed: bool = False
     dataset: Array
     d: int
     n: int
-    _weights: Array
+    _weights: Array  # absent where the weights are equal
 
     @eager
     def __init__(
-        self, dataset: Any, bw_method: Any = None, weights: Any = None, *, rtol: float = 1e-6, device: str = "auto"
+        self,
+        dataset: Any,
+        bw_method: Any = None,
+        weights: Any = None,
+        *,
+        covariance: Any = None,
+        rtol: float = 1e-6,
+        device: str = "auto",
     ) -> None:
         choose_device(device, dataset)
         self.rtol, self.device = check_rtol(rtol), device
+        if covariance is not None and bw_method is not None:
+            raise ValueError("give either `bw_method` or `covariance`, not both")
         with device_of(dataset).scope(dataset):
             self._template = like(np.empty(0), dataset)
             samples = read_columns(dataset, "dataset")
-            self.dataset, self._axes = as_dataset(dataset, samples), samples.axes
-            if not is_plain(samples):
-                self._exact_samples = self.dataset, samples
-            if not self.dataset.size > 1:
+            if samples.values.size <= (covariance is None):
                 raise ValueError("`dataset` input should have multiple elements.")
-            if isinstance(self.dataset, np.ndarray):
-                self.dataset.flags.writeable = False  # an edit would not reach the prepared expansions
-            self.d, self.n = self.dataset.shape
-            if weights is not None:
-                self._set_weights(weights)
+            self._hold(dataset, samples, weights)
+            if covariance is not None:
+                matrix = read_covariance(covariance, self._axes, self.d)
+                return self._use_covariance(matrix, self._equivalent_factor(matrix))
             if self.d > self.n:
                 raise ValueError(_TOO_FEW_POINTS)
             try:
@@ -122,11 +140,16 @@ class gaussian_kde(stats.gaussian_kde):
     @eager
     def logpdf(self, x: Any) -> Any:
         """The log-density at points (d, m), or at one point (d,): (m,). It stays finite in the tails."""
+        refuse_signed(self._signed, "logpdf")
         return self._at(x, log=True)
 
     @eager
     def set_bandwidth(self, bw_method: Any = None) -> None:
-        """Choose `factor` anew, from "scott", "silverman", a number, or a function of this estimate."""
+        """Choose `factor` anew, from the name of a rule, a number, a duration, or a function of this estimate."""
+        if isinstance(bw_method, str) and hasattr(self, "factor"):
+            self._data_covariance = self._spread()  # A rule takes its shape from the data, whatever was given before.
+        if isinstance(bw_method, str) and bw_method in RULES:
+            bw_method = self._search_factor(bw_method)
         if isinstance(bw_method, TIME_TYPES):
             bw_method = self._factor_for(bw_method)
         if getattr(bw_method, "shape", None) == () and not np.isscalar(bw_method):
@@ -174,16 +197,20 @@ class gaussian_kde(stats.gaussian_kde):
         self, low_bounds: Any, high_bounds: Any, maxpts: int | None = None, *, rng: Any = None
     ) -> np.float64:
         """The probability of a box. `maxpts` and `rng` apply from three dimensions up. Runs on the host."""
-        samples = self._samples.to(CPU)
-        low, high = (
-            offsets_to(read_corner(bounds, "the limits", self._axes, self.d), samples)
-            for bounds in (low_bounds, high_bounds)
+        corners = [read_corner(bounds, "the limits", self._axes, self.d) for bounds in (low_bounds, high_bounds)]
+        if self.d == 1 and self.n > EXACT_PAIRS and self.rtol and (mass := self._kept_mass(*corners)) is not None:
+            return mass
+        low, high = (offsets_to(corner, self._samples.to(CPU)) for corner in corners)
+        parts = signed_parts(to_host(self.weights)) if self._signed else [(1.0, to_host(self.weights))]
+        matrix = self.covariance.astype(np.float64)
+        return np.float64(
+            sum(np.sign(total) * box_mass(low, high, sizes, matrix, maxpts, rng) for total, sizes in parts)
         )
-        return box_mass(low, high, to_host(self.weights), self.covariance.astype(np.float64), maxpts, rng)
 
     @eager
     def resample(self, size: int | None = None, seed: Any = None) -> Any:
         """Draw (d, size) points, by default `neff` of them. A seed gives the same draws as in SciPy."""
+        refuse_signed(self._signed, "resample")
         size = int(self.neff) if size is None else size
         random = stats.multivariate_normal(seed=seed).random_state
         noise = random.multivariate_normal(np.zeros(self.d), self.covariance, size=size).T
@@ -196,39 +223,32 @@ class gaussian_kde(stats.gaussian_kde):
 
     @eager
     def marginal(self, dimensions: Any) -> "gaussian_kde":
-        """The estimate of the given axes alone, with the same `factor`, weights, `rtol` and `device`."""
-        axes = np.atleast_1d(dimensions)
-        if not np.issubdtype(axes.dtype, np.integer):
-            raise ValueError(
-                "Elements of `dimensions` must be integers - the indices of the marginal variables being retained."
-            )
-        kept = np.where(axes < 0, axes + self.d, axes)
-        if len(np.unique(kept)) != len(kept):
-            raise ValueError("All elements of `dimensions` must be unique.")
-        if (invalid := (kept < 0) | (kept >= self.d)).any():
-            raise ValueError(f"Dimensions {axes[invalid]} are invalid for a distribution in {self.d} dimensions.")
-        device = device_of(self.dataset)
-        with device.scope(self._template):
-            samples, weights = select_axes(self._samples, kept.tolist()), self._given_weights
-            marginal = gaussian_kde(samples, self.covariance_factor(), weights, rtol=self.rtol, device=self.device)
-        marginal._template = self._template
-        return marginal
+        """The estimate of the given axes alone, by position or name, with the same `factor`, `rtol` and `device`."""
+        return self._slice(slices.marginal, dimensions)
+
+    @eager
+    def conditional(self, values: Any) -> "gaussian_kde":
+        """The estimate of the other axes, where those in the dict `values` have the values given."""
+        return self._slice(slices.conditional, values)
 
     @property
     def weights(self) -> Array:
         """The weights (n,), which sum to one."""
-        if not hasattr(self, "_weights"):
+        if hasattr(self, "_weights"):
+            return self._weights
+        if len(self.__dict__.get("_equal_weights", ())) != self.n:
             with device_of(self.dataset).scope(self._template):
-                self._weights, self._neff = namespace(self.dataset).full(self.n, 1 / self.n), np.float64(self.n)
-        return self._weights
+                self._equal_weights = _read_only(namespace(self.dataset).full(self.n, 1 / self.n))
+        return self._equal_weights
 
     @property
     def neff(self) -> np.float64:
         """The effective number of points, 1 / sum(weights ** 2)."""
-        weights = self.weights
         if not hasattr(self, "_neff"):
-            with device_of(weights).scope(self._template):
-                self._neff = np.float64(1 / float((weights * weights).sum()))
+            if not hasattr(self, "_weights"):
+                return np.float64(self.n)
+            with device_of(self._weights).scope(self._template):
+                self._neff = np.float64(1 / float((self._weights * self._weights).sum()))
         return self._neff
 
     @property
@@ -245,33 +265,73 @@ class gaussian_kde(stats.gaussian_kde):
             return read_columns(self.dataset, "dataset")._replace(axes=self._axes)
 
     @property
-    def _given_weights(self) -> Array:
-        """Weights in proportion to `weights`, none of which has underflowed."""
+    def _given_weights(self) -> Array | None:
+        """Weights in proportion to `weights`, none of which has underflowed. None if they are equal."""
+        if not hasattr(self, "_weights") and type(self).weights is gaussian_kde.weights:
+            return None
         exact = self._exact_weights
         return exact[1] if exact is not None and exact[0] is self.weights else self.weights
+
+    def _hold(self, given: Any, samples: Points, weights: Any) -> None:
+        self.dataset, self._axes = _read_only(as_dataset(given, samples)), samples.axes
+        if not is_plain(samples):
+            self._exact_samples = self.dataset, samples
+        self.d, self.n = self.dataset.shape
+        if weights is not None:
+            self._set_weights(weights)
+
+    def _slice(self, cut: Callable[..., slices.Slice], request: Any) -> "gaussian_kde":
+        kde = gaussian_kde.__new__(gaussian_kde)
+        kde.rtol, kde.device, kde._template = self.rtol, self.device, self._template
+        with device_of(self.dataset).scope(self._template):
+            part = cut(self._terms(), self.covariance.astype(np.float64), request)
+            kde._hold(part.samples, part.samples, part.weights)
+        assert part.covariance is not None
+        kde._log_weights = part.log_weights
+        kde._use_covariance(part.covariance.astype(self.covariance.dtype), self.factor)
+        return kde
+
+    def _use_covariance(self, matrix: np.ndarray, factor: float) -> None:
+        """Make `matrix` the kernel's, in such a way that another factor scales it."""
+        self._data_covariance = matrix / factor**2
+        self._bw_method, self.covariance_factor = "use constant", partial(_identity, factor)
+        self._set_kernel(matrix, factor)
+
+    def _equivalent_factor(self, matrix: np.ndarray) -> float:
+        """The factor that would give a kernel of the same volume, or 1 for data that has no volume."""
+        try:
+            log_ratio = np.linalg.slogdet(matrix)[1] - np.linalg.slogdet(self._spread().astype(np.float64))[1]
+        except linalg.LinAlgError:
+            return 1.0
+        return math.exp(log_ratio / (2 * self.d)) if abs(log_ratio) < _LARGEST_LOG_RATIO else 1.0
 
     def _compute_covariance(self) -> None:
         factor = self.covariance_factor()
         if not (0 < factor < math.inf):
             raise ValueError(f"`bw_method` must give a positive, finite factor, not {factor!r}")
         self._measure_spread()
-        self.factor = factor
-        self.covariance = self._data_covariance * factor**2
-        self.cho_cov = np.linalg.cholesky(self.covariance.astype(np.float64))
+        self._set_kernel(self._data_covariance * factor**2, factor)
+
+    def _set_kernel(self, matrix: np.ndarray, factor: float) -> None:
+        self.factor, self.covariance = factor, matrix
+        self.cho_cov = np.linalg.cholesky(matrix.astype(np.float64))
         self.log_det = 2 * np.log(self.cho_cov.diagonal() * math.sqrt(2 * math.pi)).sum()
 
     def _measure_spread(self) -> None:
-        if hasattr(self, "_data_covariance"):
-            return
+        if not hasattr(self, "_data_covariance"):
+            self._data_covariance = self._spread()
+
+    def _spread(self) -> np.ndarray:
+        """The data's covariance, under the sizes of the weights."""
         with (device := device_of(self.dataset)).scope(self._template):
-            samples, dataset, weights = self._samples, self.dataset, self.weights
+            samples, dataset, weights = self._samples, self.dataset, self._given_weights
             if not is_plain(samples):
                 dataset = (samples.around(samples.middle()) / device.xp.asarray(samples.axes.per_second)).T
-            if self._given_weights is not weights:
-                weights = shares_for_spread(self._given_weights)
-            matrix = covariance(dataset, weights, float(self.neff))
+            if weights is not None and (self._signed or weights is not self.weights):
+                weights = shares_for_spread(abs(weights))
+            matrix = covariance(dataset, weights)
             require_full_rank(matrix, dataset)
-        self._data_covariance = matrix.astype(np.promote_types(dataset.dtype, np.float64))
+        return matrix.astype(np.promote_types(dataset.dtype, np.float64))
 
     def _factor_for(self, duration: Any) -> float:
         if self.d != 1:
@@ -279,6 +339,17 @@ class gaussian_kde(stats.gaussian_kde):
         seconds = read_lengths(duration, self._axes, 1, "bw_method") / self._axes.per_second
         self._measure_spread()
         return seconds[0] / math.sqrt(self._data_covariance[0, 0])
+
+    def _search_factor(self, rule: str) -> float:
+        refuse_signed(self._signed, f'the "{rule}" bandwidth')
+        self._measure_spread()
+        samples, weights = self._samples.to(CPU), self._given_weights
+        points = samples.around(samples.middle()) if samples.long else CPU.asarray(samples.values, np.float64)
+        cholesky = np.linalg.cholesky(self._data_covariance.astype(np.float64)) * np.reshape(
+            self._axes.per_second, (-1, 1)
+        )
+        work = partial(select_factor, points, None if weights is None else to_host(weights), cholesky, rule=rule)
+        return work(CPU) if rule == "isj" else self._run(work, self._template, self.n)
 
     def _set_weights(self, weights: Any) -> None:
         weights = as_array(weights, "weights")
@@ -288,13 +359,39 @@ class gaussian_kde(stats.gaussian_kde):
             raise ValueError("`weights` input should be of length n")
         weights = device_of(self.dataset).asarray(weights, np.float64).reshape(self.n)
         require_finite(weights, "weights")
-        if float(weights.min()) < 0:
-            raise ValueError(f"weights cannot be negative, but row {int((weights < 0).argmax())} is")
-        if float(weights.max()) == 0:
+        least, most = float(weights.min()), float(weights.max())
+        if least == most == 0:
             raise ValueError("weights cannot all be zero")
+        if least < 0:
+            self._weights, self._signed = signed_shares(weights), True
+            return
         self._weights = normalize(weights)
-        if ((weights > 0) & (self._weights < _FAINT_SHARE)).any():
+        # The bandwidth rules take whole numbers for repeated rows, so those are kept too.
+        if (most > 1 and most.is_integer()) or ((weights > 0) & (self._weights < _FAINT_SHARE)).any():
             self._exact_weights = self._weights, weights.copy()
+
+    def _terms(self, cholesky: np.ndarray | None = None) -> Terms:
+        terms = correlated_terms(self._samples, self._given_weights, self.cho_cov if cholesky is None else cholesky)
+        return terms._replace(log_weights=self._log_weights, signed=self._signed)
+
+    def _kept(self) -> dict[Any, Any]:
+        """It starts afresh if a caller has replaced what SciPy reads."""
+        state, kept = (self.dataset, self._given_weights, self.cho_cov.tobytes()), self.__dict__.get("_mixtures", {})
+        made_from = kept.get("made from")
+        if not (made_from and made_from[0] is state[0] and made_from[1] is state[1] and made_from[2] == state[2]):
+            kept = self._mixtures = {"made from": state}
+        return kept
+
+    def _kept_mass(self, low: Points, high: Points) -> np.float64 | None:
+        """The mass of an interval, from work that later calls share. None for limits that need more care."""
+        limits = np.append(low.values, high.values)
+        if len(limits) != 2 or np.isnan(limits).any() or low.long or high.long or self._exact_samples:
+            return None
+        with device_of(self.dataset).scope(self._template):
+            masses = self._distribution("a box").between(
+                limits.min(), limits.max(keepdims=True), self.rtol, np.zeros(1)
+            )
+        return masses[0] if limits[0] <= limits[1] else -masses[0]
 
     def _run(self, work: Callable[[Device], Any], user_array: Any, count: int) -> Any:
         """`work` on the best device for so many points."""
@@ -303,61 +400,89 @@ class gaussian_kde(stats.gaussian_kde):
         return run_within_memory(work, device, user_array, self._template, prepared=self.__dict__.get("_mixtures"))
 
     def _at(self, user_points: Any, log: bool) -> Any:
+        if is_traced(user_points):
+            return self._record(user_points, log)
         with device_of(user_points).scope(user_points):
             points = read_columns(user_points, "points", self._axes, self.d)
 
             def work(device: Device) -> Any:
-                cache = self.__dict__.setdefault("_mixtures", {})
-                values = self._logs(points, self.cho_cov, device, cache)
-                if not log:
-                    device.xp.exp(values, out=values)
+                values = self._values(points, self.cho_cov, device, self._kept(), log)
                 if (dtype := np.promote_types(self.covariance.dtype, points.values.dtype)).itemsize > 8:
                     values = to_host(values).astype(dtype)
                 return like(values, user_points)
 
             return self._run(work, user_points, len(points.values))
 
-    def _logs(self, points: Points, cholesky: np.ndarray, device: Device, cache: dict[Device, Any]) -> Array:
-        """The log-density with this kernel. It is prepared anew if a caller has replaced what SciPy reads."""
-        weights, kept = self._given_weights, cache.get(device)
-        if not (
-            kept is not None
-            and kept.dataset is self.dataset
-            and kept.weights is weights
-            and np.array_equal(kept.cholesky, cholesky)
-            and (isinstance(kept.density, FittedDensity) or not points.long)
-        ):
-            samples = self._samples
-            if is_plain(samples) and not points.long:
-                total = 0.0 if weights is self.weights else log_sum(device.asarray(weights))
-                density: Any = WhitenedMixture(self.dataset, weights, total, cholesky, device)
-            else:
-                density = correlated_density(samples, weights, cholesky, device)
-            kept = cache[device] = _KeptDensity(self.dataset, weights, cholesky.copy(), density)
-        if not isinstance(kept.density, FittedDensity):
-            return kept.density.log(points.values.T, self.rtol)
-        with device_of(points.values).scope():
-            require_finite(points.values, "points")
-        return kept.density.log(points, self.rtol)
+    def _record(self, queries: Any, log: bool) -> Any:
+        """`_at` for points that PyTorch or JAX is tracing."""
+        from gpufgt.transform.frameworks.queries import at_queries
+
+        def table(rows: Array, _: None, sloped: bool) -> Array:
+            work = partial(self._values, Points(rows), self.cho_cov, kept=self._kept(), log=log, gradient=sloped)
+            return self._run(work, rows, len(rows))
+
+        shape = read_columns(np.zeros(queries.shape), "points", self._axes, self.d).values.shape
+        return at_queries(table, (queries.T if queries.ndim == 2 else queries).reshape(shape), "points", self.d)
+
+    def _density(self, points: Points) -> Array:
+        work = partial(self._values, points, self.cho_cov, kept=self._kept(), log=False)
+        return self._run(work, self._template, len(points.values))
+
+    def _values(
+        self,
+        points: Points,
+        cholesky: np.ndarray,
+        device: Device,
+        kept: dict[Any, Any],
+        log: bool,
+        gradient: bool = False,
+    ) -> Array:
+        """The density with this kernel, or its log: (m,), or (m, 1 + d) with its gradient.
+
+        With negative weights it is the difference of two.
+        """
+        parts = kept.get(device)
+        if parts is None or (points.long and isinstance(parts[0][1], WhitenedMixture)):
+            parts = kept[device] = self._prepare(cholesky, device, bool(points.long))
+        if isinstance(parts[0][1], FittedDensity):
+            with device_of(points.values).scope():
+                require_finite(points.values, "points")
+
+        def values_of(density: Any) -> Array:
+            table = density.log(points, self.rtol, gradient=gradient)
+            if not log:
+                device.xp.exp(values := table[:, :1] if gradient else table, out=values)
+                if gradient:
+                    table[:, 1:] *= values
+            return table
+
+        return sum(total * values_of(density) for total, density in parts) if self._signed else values_of(parts[0][1])
+
+    def _prepare(self, cholesky: np.ndarray, device: Device, long: bool) -> list[tuple[float, Any]]:
+        """The density of the positive weights, and that of any negative ones, each after its total."""
+        with device_of(self.dataset).scope(self._template):
+            parts = signed_parts(self.weights) if self._signed else [(1.0, self._given_weights)]
+        if is_plain(self._samples) and not long and self._log_weights is None:
+            return [(total, WhitenedMixture(self.dataset, sizes, cholesky, device)) for total, sizes in parts]
+        terms = self._terms(cholesky)
+        return [(total, FittedDensity(terms._replace(weights=sizes), device)) for total, sizes in parts]
 
     def _integrate_mixture(self, centres: Points, weights: Array, matrix: np.ndarray) -> np.float64:
         """The integral against other Gaussians: this density, widened by them, at their centres."""
         cholesky = linalg.cholesky((self.covariance + matrix).astype(np.float64), lower=True)
 
         def work(device: Device) -> np.float64:
-            logs = self._logs(centres, cholesky, device, {})
-            return np.float64(float((device.xp.exp(logs) * device.asarray(weights)).sum()))
+            values = self._values(centres, cholesky, device, {}, log=False)
+            return np.float64(float((values * device.asarray(weights)).sum()))
 
         return self._run(work, centres.values, len(centres.values))
 
 
-class _KeptDensity(NamedTuple):
-    """A density on one device, and what it was made from."""
-
-    dataset: Array
-    weights: Array
-    cholesky: np.ndarray
-    density: WhitenedMixture | FittedDensity
+def _read_only(array: Array) -> Array:
+    """An edit would not reach the work that has been prepared."""
+    if isinstance(array, np.ndarray):
+        array.flags.writeable = False
+    return array
 
 
 _identity: Callable[[Any], Any] = operator.pos  # it pickles under its own name; format 1 has this one

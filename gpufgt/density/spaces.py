@@ -160,7 +160,11 @@ class Sphere:
             else:
                 angles[rows] = span * np.sqrt(-2 * np.log1p(shares * np.expm1(-0.5 * (math.pi / span) ** 2)))
             rows = rows[random.uniform(size=len(rows)) > np.sinc(angles[rows] / math.pi)]
-        bearings, (latitudes, longitudes) = random.uniform(0, 2 * math.pi, len(centres)), centres.T
+        return self.travel(centres, angles, random.uniform(0, 2 * math.pi, len(centres)))
+
+    def travel(self, centres: np.ndarray, angles: np.ndarray, bearings: np.ndarray) -> np.ndarray:
+        """The places (n, 2) at these distances and bearings from the centres."""
+        latitudes, longitudes = centres.T
         north, east = np.sin(angles) * np.cos(bearings), np.sin(angles) * np.sin(bearings)
         up = np.cos(angles) * np.sin(latitudes) + north * np.cos(latitudes)
         out = np.cos(angles) * np.cos(latitudes) - north * np.sin(latitudes)

@@ -1,4 +1,4 @@
-"""Shares of non-negative weights that are not all zero, anywhere in the range of float64."""
+"""Shares of weights that are not all zero, anywhere in the range of float64. Only `signed_` takes negative ones."""
 
 import math
 
@@ -8,6 +8,8 @@ from gpufgt._arrays import Array, namespace
 
 _DOMINANT_SHARE = 0.75
 _FAINTEST_REST = 1e-20
+_SMALLEST_NORMAL = np.finfo(np.float64).tiny
+_LEAST_NET_SHARE = 1e-12  # of the sizes' total; a smaller sum may be nothing but rounding
 
 
 def normalize(weights: Array) -> Array:
@@ -17,19 +19,43 @@ def normalize(weights: Array) -> Array:
     return shares
 
 
+def signed_shares(weights: Array) -> Array:
+    """Weights of both signs, scaled to sum to one."""
+    shares = weights / abs(weights).max()
+    if not (total := float(shares.sum())) > _LEAST_NET_SHARE * float(abs(shares).sum()):
+        raise ValueError("weights must have a positive sum, but the negative ones cancel or outweigh the rest")
+    return shares / total
+
+
+def signed_parts(shares: Array) -> list[tuple[float, Array]]:
+    """The positive shares and the sizes of the negative ones, each after its signed total."""
+    parts = ((sign, namespace(shares).maximum(sign * shares, 0.0)) for sign in (1, -1))
+    return [(sign * total, sizes) for sign, sizes in parts if (total := float(sizes.sum()))]
+
+
 def log_sum(weights: Array) -> float:
     """The log of the sum, which is -inf for weights that are all zero."""
+    with np.errstate(over="ignore"):
+        if _SMALLEST_NORMAL < (total := float(weights.sum())) < math.inf:
+            return math.log(total)
     heaviest = float(weights.max())
     return math.log(heaviest) + math.log(float((weights / heaviest).sum())) if heaviest else -math.inf
 
 
-def log_other_shares(weights: Array) -> Array:
-    """For each weight, the log of the share that all the others hold, accurate even beside a dominant one."""
+def log_other_shares(weights: Array, log_weights: Array | None = None) -> Array:
+    """For each weight, the log of the share that all the others hold, accurate even beside a dominant one.
+
+    Give `log_weights` too where weights have underflowed.
+    """
     xp, shares = namespace(weights), normalize(weights)
     dominant = shares > _DOMINANT_SHARE
     logs = xp.log1p(-xp.where(dominant, 0.0, shares))
     if dominant.any():
-        logs = xp.where(dominant, log_sum(xp.where(dominant, 0.0, weights)) - log_sum(weights), logs)
+        rest, top = xp.where(dominant, 0.0, weights), 0.0
+        if log_weights is not None:
+            top = float((rest := xp.where(dominant, -np.inf, log_weights)).max())
+            rest = xp.exp(rest - top)
+        logs = xp.where(dominant, top + log_sum(rest) - log_sum(weights), logs)
     return logs
 
 

@@ -12,7 +12,7 @@ __global__ void covariance_moments(const double* __restrict__ data, const double
     const double row_centre = centre[row], column_centre = centre[column];
     double first = 0, second = 0;
     for (i64 i = block % parts * blockDim.x + threadIdx.x; i < count; i += i64(parts) * blockDim.x) {
-        const double weighted = weights[i] * (data[row * count + i] - row_centre);
+        const double weighted = (weights ? weights[i] : 1.0) * (data[row * count + i] - row_centre);
         first += weighted;
         second += weighted * (data[column * count + i] - column_centre);
     }

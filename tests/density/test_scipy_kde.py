@@ -109,7 +109,7 @@ def half_scott(kde):
         ({"dataset": [-1e200, 0, 1e200]}, "overflows"),
         ({"dataset": np.ma.masked_less([0, 1, 2], 1)}, "masked"),
         ({"dataset": np.ones((2, 2, 2))}, "at most two"),
-        ({"weights": [1, -1, 1]}, "negative"),
+        ({"weights": [1, -3, 1]}, "negative"),
         ({"weights": [0, 0, 0]}, "zero"),
         ({"weights": [1, 1]}, "length n"),
         ({"bw_method": 0}, "positive"),

@@ -7,13 +7,14 @@ import numpy as np
 from gpufgt._arrays import Array, to_host
 
 
-def moments(data: np.ndarray, weights: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def moments(data: np.ndarray, weights: np.ndarray | None, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first, second = np.zeros(len(data)), np.zeros((len(data), len(data)))
     with np.errstate(invalid="ignore", over="ignore"):
         for columns, offsets in _centred_blocks(data, centre):
-            weighted = offsets * weights[columns]
+            weighted = offsets if weights is None else offsets * weights[columns]
             first += weighted.sum(axis=1)
-            second += weighted @ offsets.T
+            # For a few rows, BLAS's product of matrices is much slower than its dot products.
+            second += np.vecdot(weighted[:, None], offsets) if len(data) <= 3 else weighted @ offsets.T
     return first, (second + second.T) / 2
 
 

@@ -11,7 +11,7 @@ from gpufgt._cuda.runtime import blocks_for, current_card, kernel, launch
 THREADS = 256
 
 
-def moments(data: Array, weights: Array, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def moments(data: Array, weights: Array | None, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     dimensions, count = data.shape
     rows, columns = np.tril_indices(dimensions)
     card = current_card()

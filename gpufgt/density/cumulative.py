@@ -1,0 +1,162 @@
+"""The mass of a density of one dimension between two limits, with a relative error bound, and its quantiles.
+
+Several routes give a mass and the most by which it can err. They run from the cheapest to the exact sum, and each
+takes the intervals at which the one before could not keep within the tolerance.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from gpufgt._arrays import Array, namespace, to_host
+from gpufgt._devices import device_of
+from gpufgt._layouts.tails import UNNOTICED
+from gpufgt._lazy import lazy
+from gpufgt.density.cumulative_cells import CellMasses
+from gpufgt.density.cumulative_pairs import Intervals, PairMasses
+from gpufgt.density.profiles import PROFILES
+from gpufgt.density.terms import Terms
+from gpufgt.density.weights import normalize
+
+_Route = Callable[[Intervals], np.ndarray]
+"""Gives (2, m): the masses, and the most by which they can err."""
+
+EXACT_PAIRS = 4096
+"""Up to here, summing every pair takes no longer than any preparation."""
+_LOOSEST_RTOL = 1e-3
+_FAINTEST_MASS = 1e-305  # an error that no result is held to, so close to where float64 ends
+_UNDERFLOW_LOG = -750.0
+_TAIL_MASS = 1e-3  # masses down to this are found without the pairs that are far apart
+_INTERVALS_AT_ONCE = 1 << 18
+_RUNGS = 64
+
+
+class Cumulative:
+    """Of `terms` with no negative weights. Every place is a float64 on the host, measured from `origin` (1,)."""
+
+    def __init__(self, terms: Terms, origin: np.ndarray) -> None:
+        values, self._device = terms.samples.values, device_of(terms.samples.values)
+        measured = terms.samples.around(origin) if terms.samples.long or origin.any() else values
+        self._places: Array = self._device.asarray(measured[:, 0], np.float64)
+        self._weights = None if terms.weights is None else normalize(terms.weights)
+        self._scales, self._kernel, self._profile = terms.scales, terms.kernel, PROFILES[terms.kernel]
+        self._width = float(terms.metric.extents(terms.widths)[1][0])
+        self._widest = self._width * (1.0 if terms.scales is None else float(terms.scales.max()))
+        self._domain = terms.domain.around(origin)
+        self.low, self.high = float(self._domain.low[0]), float(self._domain.high[0])
+
+    def mass(self, lows: np.ndarray | float, highs: np.ndarray | float, rtol: float) -> np.ndarray:
+        """The mass in each interval (m,), within `rtol` of itself. The limits may be infinite."""
+        lows, highs = np.broadcast_arrays(np.maximum(lows, self.low), np.minimum(highs, self.high))
+        masses, rtol = np.zeros(len(lows)), min(rtol, _LOOSEST_RTOL)
+        filled = np.flatnonzero(lows < highs)
+        step = max(_INTERVALS_AT_ONCE // self._copies, 1)
+        for start in range(0, len(filled), step):
+            rows = filled[start : start + step]
+            for route in self._routes(len(filled), rtol):
+                found = route(self._images(lows[rows], highs[rows]))
+                masses[rows], errors = found.reshape(2, self._copies, -1).sum(axis=1)
+                if not len(rows := rows[errors * (1 + rtol) > rtol * masses[rows] + _FAINTEST_MASS]):
+                    break
+        masses[(lows == self.low) & (highs == self.high)] = 1.0
+        return masses.clip(0.0, 1.0)
+
+    def quantiles(self, shares: np.ndarray, rtol: float) -> np.ndarray:
+        """The places below which these shares (m,) of the mass lie. Each is sought from its nearer end."""
+        places, upper = np.empty(len(shares)), shares > 0.5
+        places[~upper] = self._solve(shares[~upper], lambda x: self.mass(-np.inf, x, rtol), 1, rtol)
+        places[upper] = self._solve(1 - shares[upper], lambda x: self.mass(x, np.inf, rtol), -1, rtol)
+        return places
+
+    def _solve(
+        self, shares: np.ndarray, tail: Callable[[np.ndarray], np.ndarray], direction: int, rtol: float
+    ) -> np.ndarray:
+        """Where the mass of a `tail`, which grows in this `direction`, reaches each share."""
+        from scipy.optimize.elementwise import find_root
+
+        rungs, rtol = self._rungs[::direction], max(min(rtol, _LOOSEST_RTOL), 1e-13)
+        places = np.full(len(shares), rungs[0] if self._profile.compact else (self.low, self.high)[::direction][0])
+        if not len(inner := np.flatnonzero(shares)):
+            return places
+        # With this margin, a bracket holds whichever route the search takes at its ends.
+        masses, wanted = np.maximum.accumulate(tail(rungs[1:-1])), shares[inner]
+        ends = (
+            rungs[masses.searchsorted(wanted * (1 - 4 * rtol))],
+            rungs[1 + masses.searchsorted(wanted * (1 + 4 * rtol))],
+        )
+
+        def excess(x: np.ndarray, log_share: np.ndarray) -> np.ndarray:
+            with np.errstate(divide="ignore"):
+                return np.maximum(np.log(tail(x)), _UNDERFLOW_LOG) - log_share
+
+        bracket = tuple(np.sort(ends, axis=0))
+        places[inner] = find_root(excess, bracket, args=(np.log(wanted),), tolerances={"fatol": rtol / 100}).x
+        return places
+
+    @lazy
+    def _rungs(self) -> np.ndarray:
+        """Rising places among the samples, and first and last those beyond which there is no mass."""
+        places = self._places if self._weights is None else self._places[self._weights > 0]
+        scales = (
+            1.0 if self._scales is None else self._scales if self._weights is None else self._scales[self._weights > 0]
+        )
+        reaches = self._width * self._profile.reach(_UNDERFLOW_LOG) * scales
+        low, high = float((places - reaches).min()), float((places + reaches).max())
+        if not self._profile.compact:  # A bandwidth can be too narrow to move a sample.
+            low, high = np.nextafter([low, high], [-np.inf, np.inf]).tolist()
+        if self._domain.periodic[0] and not self.low <= low <= high <= self.high:
+            low, high = self.low, self.high
+        few = np.sort(to_host(places[:: max(1, len(places) // _RUNGS)]))
+        return np.r_[max(low, self.low), few, min(high, self.high)]
+
+    @lazy
+    def _reach(self) -> float:
+        """Images beyond it are lost in rounding beside the nearest."""
+        return self._widest * self._profile.reach(np.log(UNNOTICED))
+
+    @lazy
+    def _copies(self) -> int:
+        return len(self._domain.images(0, np.zeros(1), self._reach))
+
+    def _images(self, lows: np.ndarray, highs: np.ndarray) -> Intervals:
+        """The intervals of the free line that fold onto these, one copy of the domain after another."""
+        if self._copies == 1:
+            return Intervals(lows, highs, highs - lows)
+        first, second = (self._domain.images(0, ends, self._reach).ravel() for ends in (lows, highs))
+        return Intervals(np.minimum(first, second), np.maximum(first, second), np.tile(highs - lows, self._copies))
+
+    def _routes(self, count: int, rtol: float) -> Iterator[_Route]:
+        if rtol and count * len(self._places) > EXACT_PAIRS:
+            near, far = (self._profile.reach(log) for log in (np.log(rtol * _TAIL_MASS), _UNDERFLOW_LOG))
+            if self._kernel == "gaussian" and self._scales is None:
+                yield partial(self._by_cells, False, near)
+                yield partial(self._by_cells, True, far)
+            elif near < far:
+                yield partial(self._pairs.within, near)
+            yield partial(self._pairs.within, far)
+        yield partial(self._pairs.within, np.inf)
+
+    def _by_cells(self, fine: bool, reach: float, intervals: Intervals) -> np.ndarray:
+        found = self._cells.between(intervals.lows, intervals.highs, fine)
+        return found if self._strays is None else found + self._strays.within(reach, intervals)
+
+    @lazy
+    def _cells(self) -> CellMasses:
+        return CellMasses(self._places, self._weights, self._width)
+
+    @lazy
+    def _strays(self) -> PairMasses | None:
+        return None if self._cells.strays is None else self._pairs_of(self._cells.strays)
+
+    @lazy
+    def _pairs(self) -> PairMasses:
+        return self._pairs_of(slice(None))
+
+    def _pairs_of(self, rows: Array) -> PairMasses:
+        places = self._places[rows]
+        shares = (
+            namespace(places).full(len(places), 1 / len(self._places)) if self._weights is None else self._weights[rows]
+        )
+        scales = None if self._scales is None else to_host(self._scales[rows])
+        return PairMasses(to_host(places), to_host(shares), scales, self._width, self._kernel)
