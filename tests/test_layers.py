@@ -17,8 +17,8 @@ LAYERS = [
     "density color _timing",
     "cluster image regression",
     "video",
-    "paper _format_1 _patching _warm_up",
-    "cli __init__ __main__",
+    "paper _format_1 _warm_up",
+    "cli _patching __init__ __main__",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 LIBRARIES = {"numba": "_cpu", "llvmlite": "_cpu", "cupy": "_cuda", "cupyx": "_cuda"}
