@@ -3,7 +3,7 @@
 import sys
 
 from gpufgt._cpu.ledger import always_compile, has_loaded, numpy_serves
-from gpufgt._plan.costs import Costs
+from gpufgt._plan.costs import Costs, StencilCosts
 
 __all__ = ["always_compile", "free_bytes", "has_loaded", "numpy_serves", "prices", "wait"]
 
@@ -28,6 +28,7 @@ COSTS = Costs(
     window_terms=1 << 19,
     window_points=(1 << 16, 1 << 18),
     piece_points=1 << 18,
+    stencils=StencilCosts(call=80e3, tap=0.42, touch=(0.085, 0.05), sort=4.5, value=0.5),
     tiny_pairs=10_000,
 )
 

@@ -18,6 +18,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
+from gpufgt._cpu.recycling import allocate
+
 VECTOR_BITS = 256
 _INT32 = ir.IntType(32)
 
@@ -229,6 +231,17 @@ def short_loop(typing: Any) -> Any:
 
 
 @intrinsic
+def opaque(typing: Any, number: Any) -> Any:
+    """An integer whose origin LLVM cannot see, or it would keep every address of an unrolled loop, on the stack."""
+
+    def emit(e: Emitter) -> Any:
+        value = e.integer(0)
+        return e.builder.call(ir.InlineAsm(ir.FunctionType(value.type, [value.type]), "", "=r,0"), [value])
+
+    return operation(types.intp, (number,), emit)
+
+
+@intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` with one rounding, on vectors or on float64 scalars."""
     if not any(isinstance(kind, Vector) for kind in (a, b, c)):
@@ -361,6 +374,6 @@ def rough_exp2(typing: Any, value: Any) -> Any:
 
 def aligned(count: int, dtype: np.dtype, *, zeroed: bool = True) -> np.ndarray:
     """An array that starts on a cache line. Vectors that straddle two lines take twice as long to store."""
-    spare = (np.zeros if zeroed else np.empty)(count + 64 // dtype.itemsize, dtype)
+    spare = allocate(count + 64 // dtype.itemsize, dtype, zeroed=zeroed)
     skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % 64 // dtype.itemsize
     return spare[skip : skip + count]

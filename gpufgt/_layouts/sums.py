@@ -12,6 +12,7 @@ import numpy as np
 from gpufgt._arrays import Array, namespace
 from gpufgt._plan.lattice import AXES, MOST_PAD, TILE_STEPS, Lattice
 from gpufgt._plan.series import Series
+from gpufgt._plan.stencil import Stencil
 
 if TYPE_CHECKING:
     from gpufgt._plan.sample import Sample
@@ -74,7 +75,17 @@ class Window(NamedTuple):
     holds_all: bool = False
     """Whether every point is known to be inside, which spares a GPU the wait for the count of those outside."""
     span: tuple[tuple[int, int], ...] | None = None
-    """Where it holds all: on each axis, the lattice steps from its origin between which the points lie."""
+    """On each axis, the lattice steps from its origin between which it is used, if that is not all of it."""
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """Where the span starts, on all three axes."""
+        return (*(first for first, _ in self.span or ()), 0, 0, 0)[:AXES]
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The span's length on each axis in use."""
+        return tuple(stop - first for first, stop in self.span or ())
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -87,13 +98,13 @@ class Window(NamedTuple):
 
 
 class Brick(NamedTuple):
-    """The lattice of a window's boxes in one piece, as a GPU makes it. The CPU makes a patch for each tile."""
+    """The lattice of a window in one piece, as a GPU makes it, or a stencil. The CPU's boxes make patches."""
 
     values: Array
-    """(1, k, z, y, x), with the pad around the boxes."""
+    """(1, k, z, y, x), with the pad around the boxes or the span."""
     window: Window
     offsets: tuple[int, ...]
-    """The steps from the window's origin to the first box."""
+    """The steps from the window's origin to the first box, or to the span."""
 
     def steps_to(self, window: Window, offsets: tuple[int, ...], lattice: Lattice) -> tuple[int, ...]:
         """From this brick to another. One that is out of all reach counts as nearer, so that the steps fit int32."""
@@ -116,6 +127,11 @@ class Patches(NamedTuple):
             return self.patches, neighbours
         needed = np.unique(neighbours[neighbours >= 0])
         return self.patches(needed), np.where(neighbours < 0, -1, np.searchsorted(needed, neighbours)).astype(np.int32)
+
+    def of_columns(self, columns: slice) -> "Patches":
+        """A copy of some columns of patches that have been made."""
+        assert not callable(self.patches)
+        return Patches(self.coords, self.patches[:, columns].copy())
 
 
 def neighbourhood(groups: list[Patches], tables: list[np.ndarray]) -> Neighbourhood:
@@ -241,8 +257,39 @@ class Output(NamedTuple):
     floors: np.ndarray
 
 
+class StencilLoops(Protocol):
+    """The loops of `Loops` with these names, through fine grids and not boxes. A window must have a span."""
+
+    def expand_window(
+        self, points: Array, weights: Weights, grid: Grid, stencil: Stencil, window: Window
+    ) -> tuple[Patches, Array]: ...
+
+    def expand_tiles(self, points: Array, weights: Weights, grid: Grid, stencil: Stencil, tiles: Tiles) -> Array: ...
+
+    def evaluate_window(
+        self, groups: list[Patches], points: Array, grid: Grid, stencil: Stencil, window: Window, output: Output
+    ) -> Array: ...
+
+    def evaluate_tiles(
+        self, around: Neighbourhood, points: Array, grid: Grid, stencil: Stencil, tiles: Tiles, output: Output
+    ) -> None: ...
+
+    def refine_window(
+        self, groups: list[Patches], grid: Grid, stencil: Stencil, window: Window, output: Output
+    ) -> Array:
+        """The first half of `evaluate_window`: the window's fine grid for each column of `output`."""
+
+    def read_window(
+        self, grids: Array, points: Array, grid: Grid, stencil: Stencil, window: Window, output: Output
+    ) -> Array:
+        """The second half."""
+
+
 class Loops(Protocol):
     """Points are C-contiguous (n, d) on the device. `rows` is an int32 list of their rows there, or None for all."""
+
+    stencil_loops: StencilLoops | None
+    """On a device that has prices for them."""
 
     def survey_inputs(
         self, point_sets: list[Array], weights: Array | None, sampled: bool

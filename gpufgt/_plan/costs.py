@@ -5,6 +5,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
+class StencilCosts(NamedTuple):
+    """Nanoseconds of a whole device, for points that go through stencils."""
+
+    call: float
+    """The fixed cost of a window."""
+    tap: float
+    """One of a point's taps on one axis, with its share of finding the point's cell."""
+    touch: tuple[float, float]
+    """One grid point that a source adds to, and one that a target reads."""
+    sort: float
+    """Sorting a point so that it finds its grid in the cache."""
+    value: float
+    """One value of a fine grid, for each axis: making room for it, and filtering it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Costs:
     """Nanoseconds of a whole device. Tuples are for float32, float64 and, where it has them, twofold numbers."""
@@ -51,6 +66,8 @@ class Costs:
     """Up to this many pairs are summed as plain array arithmetic, which is quick enough and compiles nothing."""
     split_pair: tuple[float, float, float] | None = None
     """A pair in split arithmetic, if the device has it: the kernel value, each coordinate and each result."""
+    stencils: StencilCosts | None = None
+    """If the device has loops for them."""
     in_bricks: bool = False
     """Whether all the boxes of a window are translated together (bricks.py), and not tile by tile."""
     slow_float64: bool = False

@@ -12,7 +12,7 @@ from gpufgt._plan.lattice import AXES, Lattice
 from gpufgt._plan.planner import SidePlan
 from gpufgt._plan.sample import Counter, Sample
 
-_PLANNING_COST = 200e3
+PLANNING_COST = 200e3
 """Nanoseconds that studying a sample takes."""
 _MOST_TILES = 64
 _MODEL_POINTS = 2048
@@ -30,8 +30,8 @@ def plan_side(costs: Costs, grid: Grid, columns: int, sample: Sample) -> SidePla
         full = _plan_when_full(costs, lattice, columns, sides, rounded, guess.holds_all, sample.counter)
         # However the points lie, a closer look could save no more than the cost beyond that of sorting them.
         saving = full.cost - costs.lattice_call - rounded * costs.window_point
-        if full.window and (guess.holds_all or full.window.shape == guess.shape) and saving < _PLANNING_COST:
-            return SidePlan(full.cost, full.series, guess, full.fixed)
+        if full.window and (guess.holds_all or full.window.shape == guess.shape) and saving < PLANNING_COST:
+            return SidePlan(full.cost, full.basis, guess, full.fixed)
     return planner.plan_side(costs, grid, columns, sample)
 
 

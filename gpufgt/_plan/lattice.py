@@ -10,6 +10,7 @@ docs/accuracy.md derives the bounds.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -36,6 +37,12 @@ def working_dtype(eps: float) -> np.dtype:
     return np.dtype(np.float32 if eps >= FLOAT32_EPS else np.float64)
 
 
+def padded_shape(lengths: Sequence[int]) -> tuple[int, int, int]:
+    """(z, y, x), for lengths along the axes in use. Rows are a multiple of 8 long."""
+    x, y, z = (*lengths, 1, 1)[:AXES]
+    return z, y, x + -x % 8
+
+
 @dataclass(frozen=True, eq=False)
 class Lattice:
     """Points at `(g + 1/2) * spacing` on each axis, stored by tile.
@@ -59,6 +66,20 @@ class Lattice:
     """half(x) = height * exp(-x^2)."""
     error: float
 
+    @property
+    def tile(self) -> tuple[int, ...]:
+        """A tile's steps along each axis in use."""
+        return (self.steps,) * self.dims
+
+    def shape_over(self, steps: Sequence[int]) -> tuple[int, int, int]:
+        """The shape of the lattice in and around a block of `steps`. For a tile it is that of a patch."""
+        return padded_shape([count + 2 * self.pad for count in steps])
+
+    def boxes(self, box_steps: int) -> tuple[int, int, int]:
+        """Boxes along x, y and z of a tile."""
+        count = self.steps // box_steps
+        return count, count if self.dims > 1 else 1, count if self.dims > 2 else 1
+
 
 def lattice_for(dims: int, eps: float, gradient: bool) -> Lattice:
     """The coarsest lattice that meets `eps`, which is rounded down to a quarter decade so that tables are shared."""
@@ -73,7 +94,6 @@ def _design(dims: int, eps: float, gradient: bool) -> Lattice:
         pad += 1
     spacing = float(spacings[fits].max())
     steps = TILE_STEPS[dims - 1] if 2 * pad <= TILE_STEPS[dims - 1] else 2 * MOST_PAD
-    side = steps + 2 * pad
     return Lattice(
         dims=dims,
         eps=eps,
@@ -83,7 +103,7 @@ def _design(dims: int, eps: float, gradient: bool) -> Lattice:
         pad=pad,
         steps=steps,
         box_steps=tuple(q for q in range(1, 13 if dims < 3 else 9) if steps % q == 0),
-        patch_shape=(side if dims > 2 else 1, side if dims > 1 else 1, -(-side // 8) * 8),
+        patch_shape=padded_shape([steps + 2 * pad] * dims),
         height=math.sqrt(spacing * math.sqrt(2 / math.pi)),
         error=float(_error(dims, np.array(spacing), pad, gradient)),
     )

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt._layouts.sums import FARTHEST_STEP, Cells, Grid, Window
+from gpufgt._layouts.sums import FARTHEST_STEP, Cells, Grid, Range, Window
 from gpufgt._plan.arithmetic import arithmetic_for, term_cost
 from gpufgt._plan.bricks import box_products, brick_products, window_brick
 from gpufgt._plan.costs import Costs
+from gpufgt._plan.fine_grids import stencil_prices
 from gpufgt._plan.lattice import AXES, CUT_OFF_SHARE, ROUNDING_SHARE, Lattice, cut_off
 from gpufgt._plan.pairs import pair_cost, precision_for
 from gpufgt._plan.sample import Sample
 from gpufgt._plan.series import Series, series_on_offer
+from gpufgt._plan.stencil import Stencil
 
 _MOST_WINDOW_TILES = 1 << 15
 _MOST_WINDOW_STEPS = 1 << 15
@@ -25,14 +27,31 @@ _MARGIN = 0.02
 """How much farther than the sample the points are taken to reach, as a share of its range."""
 
 
+class Census(NamedTuple):
+    """An estimate of how the points of one side fill tiles."""
+
+    dense: float
+    """The points in dense tiles."""
+    pieces: float
+    """Those tiles, with a crowded one counted for each piece that it is cut into."""
+    rest: float
+    """The cost of sorting by tile, without the dense points' share, and of the other points."""
+
+
 class SidePlan(NamedTuple):
     """How one side of a call, sources or targets, would go through expansions."""
 
     cost: float
-    series: Series
+    basis: Series | Stencil
     window: Window | None
     fixed: float
     """The part of the cost that is due to tiles, whatever their points do."""
+    census: Census | None = None
+    """Unless a glance was enough to choose a window."""
+    is_ragged: bool = False
+    """Whether some points are likely to lie outside a stencil's window, so that their extremes are worth finding."""
+    is_kept: bool = False
+    """Whether the window's grids are those that a kept transform holds on to."""
 
 
 def direct_cost(
@@ -186,12 +205,14 @@ def dense_count(costs: Costs, lattice: Lattice, columns: int) -> int:
     """The count from which a tile is cheaper through expansions than pair by pair, among tiles like it."""
     reach = cut_off(lattice.dims, CUT_OFF_SHARE * lattice.eps, lattice.gradient)
     share = (3 * reach / (lattice.steps * lattice.spacing)) ** lattice.dims
-    count = 8.0
+    count, stencil = 8.0, stencil_prices(costs, lattice, columns, False)
     while True:
         # Sources and targets split the cost of their pairs.
         pairs = direct_cost(costs, lattice.eps, lattice.dims, columns, count * count * share / 2)
         # About half of the sparse points lie beside a dense tile, and so visit the lattice as well.
         alone = count * costs.near_point + lone_cost(costs, lattice, columns, count / 2)
+        if stencil and count * stencil.point + stencil.tile < pairs + alone:
+            return int(count)
         for price in _prices(costs, lattice, columns):
             boxes = -price.per_tile * math.expm1(-count / price.per_tile)
             if count * price.point + boxes * price.visit + price.sweeps(boxes, 1) < pairs + alone:
@@ -231,7 +252,7 @@ def plan_side(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_den
     most_tiles = min(count / dense_from + 1 + spare_tiles, costs.window_terms / fewest_terms)
     fitting = (each for each in candidate_windows(grid, sample) if each.count <= most_tiles)
     window = None if all_dense else next(fitting, None)
-    core = sample if window and window.holds_all else window and sample.within(*_bounds(grid, window))
+    core = sample if window and window.holds_all else window and sample.within(*window_bounds(grid, window))
     if window and core:
         by_box = by_box if core is sample else core.crowding(unit, sides[:-1])
         # What lies outside is sorted by tile after all.
@@ -247,7 +268,14 @@ def plan_side(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_den
             if cost < best.cost:
                 best = SidePlan(cost, price.series, window, 0.0)
     fixed = costs.lattice_call + costs.tile_call + costs.near_call + 4 * tiles * prices[0].tile
-    return best._replace(cost=best.cost + costs.lattice_call, fixed=fixed)
+    return best._replace(
+        cost=best.cost + costs.lattice_call, fixed=fixed, census=Census(dense, pieces, costs.tile_call + sparse_cost)
+    )
+
+
+def least_cost(costs: Costs, lattice: Lattice, columns: int, count: int) -> float:
+    """What `count` points cost through boxes at the very least."""
+    return costs.lattice_call + count * (costs.window_point + _prices(costs, lattice, columns)[0].point)
 
 
 def lone_cost(costs: Costs, lattice: Lattice, columns: int, count: float) -> float:
@@ -261,10 +289,10 @@ def _sides(lattice: Lattice) -> np.ndarray:
     return np.array([*(series.box_steps for series in series_on_offer(lattice)), lattice.steps], np.float64)
 
 
-def _bounds(grid: Grid, window: Window) -> tuple[list[float], list[float]]:
-    steps, dims = grid.lattice.steps, grid.lattice.dims
-    axes = list(zip(window.low, window.shape, grid.phase.tolist(), grid.step.tolist(), strict=True))[:dims]
-    return (
-        [(low * steps + phase) * step for low, _, phase, step in axes],
-        [((low + length) * steps + phase) * step for low, length, phase, step in axes],
-    )
+def window_bounds(grid: Grid, window: Window) -> Range:
+    """The part of the window that is used, in the user's coordinates."""
+    steps = grid.lattice.steps
+    span = window.span or [(0, length * steps) for length in window.shape[: grid.lattice.dims]]
+    axes = list(zip(span, window.low, grid.phase.tolist(), grid.step.tolist(), strict=False))
+    lows, highs = ([(low * steps + ends[i] + phase) * step for ends, low, phase, step in axes] for i in (0, 1))
+    return lows, highs

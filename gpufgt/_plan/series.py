@@ -47,8 +47,7 @@ class Series:
     @lazy
     def boxes(self) -> tuple[int, int, int]:
         """Boxes along x, y and z of a tile."""
-        count, dims = self.lattice.steps // self.box_steps, self.lattice.dims
-        return count, count if dims > 1 else 1, count if dims > 2 else 1
+        return self.lattice.boxes(self.box_steps)
 
     @lazy
     def terms(self) -> int:
@@ -120,12 +119,12 @@ def _term_bounds(
     gaps = (distance[:, None] + half_side * places)[..., None] - points
     reader = lattice.height * np.exp(-(gaps**2))
     fields = abs(reader @ value.T).max(axis=1)
-    whole = [_dominating_mass(fields, distance, 0.5)]
+    whole = [dominating_mass(fields, distance, 0.5)]
     # On the lattice itself a term is a function of g alone, dominated by halves set at the lattice points.
     half = [_lattice_mass(value, points, half_side, lattice)]
     if lattice.gradient:
         slopes = np.maximum(abs(reader @ slope.T), abs((2 * gaps * reader) @ value.T)).max(axis=1)
-        whole.append(_dominating_mass(slopes, distance, 0.5))
+        whole.append(dominating_mass(slopes, distance, 0.5))
         half.append(_lattice_mass(slope, points, half_side, lattice))
     return _by_block(whole, lattice.dims), _by_block(half, lattice.dims)
 
@@ -134,10 +133,10 @@ def _lattice_mass(table: np.ndarray, points: np.ndarray, half_side: float, latti
     distance = np.arange(points[0] - half_side, points[-1] + half_side + 0.125, 0.125)
     in_reach = abs(distance[:, None] - points) <= half_side + 0.125
     envelope = (in_reach[:, :, None] * abs(table.T)).max(axis=1) / lattice.height
-    return _dominating_mass(envelope, distance, 1.0)
+    return dominating_mass(envelope, distance, 1.0)
 
 
-def _dominating_mass(envelopes: np.ndarray, distance: np.ndarray, sharpness: float) -> np.ndarray:
+def dominating_mass(envelopes: np.ndarray, distance: np.ndarray, sharpness: float) -> np.ndarray:
     """For each column, the mass of a measure whose blur by `exp(-sharpness * r^2)` lies above the column.
 
     An error that such a blur covers for one source sums, over any sources, to at most that mass times P. Any

@@ -101,7 +101,7 @@ def test_point_mass_at_a_box_corner_for_every_box_side(device, monkeypatch, dims
     monkeypatch.setattr(planner, "grid_for", lambda lattice, bandwidth, _: grid_for(lattice, bandwidth, None))
     offered = series_on_offer(lattice)
     for series in offered if device == "cpu" else offered[:2]:
-        monkeypatch.setattr(extent, "plan_side", lambda *a, s=series, **k: plan_side(*a, **k)._replace(series=s))
+        monkeypatch.setattr(extent, "plan_side", lambda *a, s=series, **k: plan_side(*a, **k)._replace(basis=s))
         side = series.box_steps * lattice.spacing
         source = np.full((1, dims), side * (1 - 1e-9))
         corners = side * (rng.integers(-1, 4, (200, dims)) + rng.choice([-1e-9, 1e-9], (200, dims)))

@@ -18,7 +18,7 @@ EXPANSIONS = ["hermite", "taylor", "hermite-taylor"]
 
 def use_series(monkeypatch, series):
     plan_side = extent.plan_side
-    monkeypatch.setattr(extent, "plan_side", lambda *given: plan_side(*given)._replace(series=series))
+    monkeypatch.setattr(extent, "plan_side", lambda *given: plan_side(*given)._replace(basis=series))
 
 
 @pytest.mark.parametrize("eps", [1e-5, 1e-6, 1e-9, 1e-12])

@@ -1,5 +1,6 @@
 """The sums with one bandwidth, on the CPU. `_layouts/sums.py` describes each function."""
 
+from gpufgt._cpu.sums import fine_grids
 from gpufgt._cpu.sums.cloud_logs import log_sum_clouds
 from gpufgt._cpu.sums.direct import pack_sources, sum_clouds, sum_pairs
 from gpufgt._cpu.sums.expansion import evaluate_tiles, evaluate_window, expand_tiles, expand_window
@@ -8,7 +9,10 @@ from gpufgt._cpu.sums.occupancy import count_occupancy, find_neighbours
 from gpufgt._cpu.sums.partition import sort_by_cell, sort_by_tile
 from gpufgt._cpu.sums.pulls import pull_slopes
 from gpufgt._cpu.sums.survey import survey_inputs
+from gpufgt._layouts.sums import StencilLoops
 from gpufgt._plan.extremes import column_extremes
+
+stencil_loops: StencilLoops | None = fine_grids
 
 __all__ = [
     "column_extremes",
@@ -25,6 +29,7 @@ __all__ = [
     "sort_by_cell",
     "sort_by_tile",
     "spread_lone",
+    "stencil_loops",
     "sum_clouds",
     "sum_pairs",
     "survey_inputs",

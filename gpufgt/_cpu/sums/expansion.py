@@ -1,6 +1,5 @@
 """Run partition, moments, translate and evaluate over threads, in pieces whose tables stay in cache."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from math import prod
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from gpufgt._cpu.jit import frozen
 from gpufgt._cpu.machine import COSTS
-from gpufgt._cpu.simd import aligned
+from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.sums import boxes, translate
+from gpufgt._cpu.sums.jobs import even_cuts, patches_by_piece, piece_limit, tile_batches, zero_patches
 from gpufgt._cpu.sums.occupancy import find_neighbours
 from gpufgt._cpu.sums.partition import BoxSorter
 from gpufgt._cpu.sums.translate import Sweeps
@@ -18,8 +18,6 @@ from gpufgt._plan.series import Series
 from gpufgt._threads import run_chunks, run_jobs
 
 _BATCH_BYTES = 1 << 22
-_POINTS_PER_JOB = 1 << 13
-"""Fewer points than this are not worth waking a thread for."""
 
 
 class _Worker:
@@ -28,23 +26,12 @@ class _Worker:
     def __init__(self, grid: Grid, series: Series, most_points: int, most_tiles: int) -> None:
         self.series = series
         self.box_count = most_tiles * prod(series.boxes)
-        self.sorter = BoxSorter(grid, series, most_points, self.box_count)
+        self.sorter = BoxSorter(grid, series.box_steps, most_points, most_tiles)
         basis = boxes.basis_buffer(series)
         self.geometry = (grid.step, series.box_steps, series.boxes[0], series.blocks, series.orders, basis)
 
     def moment_table(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
-        return np.empty((self.box_count + 1) * columns * self.series.terms), np.zeros(self.box_count, np.uint8)
-
-
-def zero_patches(count: int, columns: int, grid: Grid) -> np.ndarray:
-    shape = (count, columns, *grid.lattice.patch_shape)
-    return aligned(prod(shape), grid.lattice.dtype).reshape(shape)
-
-
-def _cuts(total: int, most: int) -> list[int]:
-    """Equal pieces of at most `most`, and an even number of them if there is enough for two threads."""
-    count = 1 if total < 2 * _POINTS_PER_JOB else 2 * -(-total // (2 * most))
-    return [total * i // count for i in range(count + 1)]
+        return allocate((self.box_count + 1) * columns * self.series.terms, float), np.zeros(self.box_count, np.uint8)
 
 
 def expand_window(
@@ -52,7 +39,7 @@ def expand_window(
 ) -> tuple[Patches, np.ndarray]:
     points, values, origins = frozen(points), frozen(weights.values), grid.origins(window.coords)
     box_count = window.count * prod(series.boxes)
-    cuts = _cuts(len(points), COSTS.window_chunk(box_count))
+    cuts = even_cuts(len(points), COSTS.window_chunk(box_count))
     # Each share of the chunks has a table of its own. How many depends on the data alone, so the bits do too.
     chunks = len(cuts) - 1
     points_each = max(1 << 18, 16 * box_count * weights.columns * series.terms)
@@ -83,7 +70,7 @@ def evaluate_window(
     coords, outputs = window.coords, len(output.factors)
     points, origins, per_tile = frozen(points), grid.origins(coords), prod(series.boxes)
     around = neighbourhood(groups, [find_neighbours(group.coords, coords, grid.lattice.dims) for group in groups])
-    table = np.empty((window.count, per_tile * outputs * series.terms), grid.lattice.dtype)
+    table = allocate(window.count * per_tile * outputs * series.terms, grid.lattice.dtype).reshape(window.count, -1)
 
     def fill_table(start: int, stop: int) -> None:
         gathered = zero_patches(stop - start, outputs // output.variants, grid)
@@ -92,7 +79,7 @@ def evaluate_window(
         translate.to_taylor(gathered, every_box, output.variants, Sweeps.of(series), table[start:].reshape(-1))
 
     run_chunks(fill_table, window.count, max(1, _BATCH_BYTES // 16 // table[0].nbytes))
-    cuts = _cuts(len(points), COSTS.window_chunk(window.count * per_tile))
+    cuts = even_cuts(len(points), COSTS.window_chunk(window.count * per_tile))
 
     def evaluate_chunk(chunk: int, worker: _Worker) -> np.ndarray:
         start, stop = cuts[chunk : chunk + 2]
@@ -107,33 +94,8 @@ def evaluate_window(
 
 
 def _batches(tiles: Tiles, series: Series, columns: int) -> tuple[list[slice], int, int]:
-    """Runs of tiles that make one job each, and the most points and tiles in any."""
     tile_bytes = 8 * columns * (prod(series.boxes) * series.terms + prod(series.lattice.patch_shape))
-    counts = tiles.counts
-    load = counts / (8 * _POINTS_PER_JOB) + tile_bytes / _BATCH_BYTES
-    batch = (np.cumsum(load) - load).astype(np.int64)
-    starts = np.flatnonzero(np.diff(batch, prepend=-1))
-    batches = [slice(a, b) for a, b in pairwise([*starts.tolist(), len(counts)])]
-    return batches, int(np.add.reduceat(counts, starts).max()), max(run.stop - run.start for run in batches)
-
-
-def _piece_limit(tiles: Tiles) -> int:
-    return min(COSTS.piece_points, max(4 * _POINTS_PER_JOB, int(tiles.counts.sum()) // 4 + 1))
-
-
-def patches_by_piece(
-    tiles: Tiles, most: int, columns: int, grid: Grid, fill: Callable[[Tiles, np.ndarray], object]
-) -> np.ndarray:
-    """One patch a tile: `fill` adds to one for each piece of at most `most` points, and pieces are summed."""
-    pieces, owner = tiles.split(most)
-    patches = zero_patches(len(owner), columns, grid)
-    fill(pieces, patches)
-    if pieces is tiles:
-        return patches
-    summed = zero_patches(len(tiles.coords), columns, grid)
-    for tile, (start, stop) in enumerate(pairwise(np.searchsorted(owner, np.arange(len(summed) + 1)))):
-        summed[tile] = patches[start:stop].sum(axis=0, dtype=np.float64) if stop > start + 1 else patches[start]
-    return summed
+    return tile_batches(tiles, tile_bytes / _BATCH_BYTES)
 
 
 def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, series: Series, tiles: Tiles) -> np.ndarray:
@@ -156,21 +118,21 @@ def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, series: Serie
 
         run_jobs(expand_batch, len(batches), buffers)
 
-    return patches_by_piece(tiles, _piece_limit(tiles), weights.columns, grid, fill)
+    return patches_by_piece(tiles, piece_limit(tiles), weights.columns, grid, fill)
 
 
 def evaluate_tiles(
     around: Neighbourhood, points: np.ndarray, grid: Grid, series: Series, tiles: Tiles, output: Output
 ) -> None:
     points, outputs, results = frozen(points), len(output.factors), (output.factors, output.floors, output.values)
-    pieces, owner = tiles.split(_piece_limit(tiles))
+    pieces, owner = tiles.split(piece_limit(tiles))
     around = [(patches, neighbours[owner]) for patches, neighbours in around]
     batches, most_points, most_tiles = _batches(pieces, series, outputs)
     origins = grid.origins(pieces.coords)
 
     def buffers() -> tuple[_Worker, np.ndarray, np.ndarray, Sweeps]:
         worker = _Worker(grid, series, most_points, most_tiles)
-        table = np.empty(worker.box_count * outputs * series.terms, grid.lattice.dtype)
+        table = allocate(worker.box_count * outputs * series.terms, grid.lattice.dtype)
         return worker, table, zero_patches(most_tiles, outputs // output.variants, grid), Sweeps.of(series)
 
     def evaluate_batch(number: int, own: tuple[_Worker, np.ndarray, np.ndarray, Sweeps]) -> None:

@@ -9,7 +9,7 @@ from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.simd import aligned, exp2, fma, item, load, put, rough_exp2, store
 from gpufgt._cpu.sums import translate
-from gpufgt._cpu.sums.expansion import patches_by_piece
+from gpufgt._cpu.sums.jobs import patches_by_piece
 from gpufgt._layouts.sums import Grid, Neighbourhood, Output, Tiles, Weights
 from gpufgt._threads import run_jobs
 

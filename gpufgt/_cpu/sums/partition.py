@@ -8,10 +8,11 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline, int64
+from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.simd import fma, item, put
 from gpufgt._cpu.sums.occupancy import number_rows
 from gpufgt._layouts.sums import FARTHEST_CELL, Buckets, Cells, Grid, Tiles, Window
-from gpufgt._plan.series import Series
+from gpufgt._plan.lattice import Lattice
 from gpufgt._threads import get_num_threads, run_chunks, run_jobs
 
 SLACK = 48
@@ -45,39 +46,38 @@ def _key_tables(shape: tuple[int, ...], parts: tuple[int, ...], by_box: bool) ->
 
 
 @lru_cache(maxsize=32)
-def _box_of_spot(series: Series) -> np.ndarray:
-    steps, dims = series.lattice.steps, series.lattice.dims
-    boxes = np.indices((steps,) * dims).reshape(dims, -1) // series.box_steps
-    return np.array(np.ravel_multi_index(tuple(boxes), series.boxes[:dims]), np.uint16)
+def _box_of_spot(lattice: Lattice, box_steps: int) -> np.ndarray:
+    boxes = np.indices((lattice.steps,) * lattice.dims).reshape(lattice.dims, -1) // box_steps
+    return np.array(np.ravel_multi_index(tuple(boxes), lattice.boxes(box_steps)[: lattice.dims]), np.uint16)
 
 
 class BoxSorter:
-    """One thread's buffers for sorting up to `most_points` points into up to `most_boxes` boxes."""
+    """One thread's buffers for sorting up to `most_points` points into the boxes of up to `most_tiles` tiles."""
 
-    def __init__(self, grid: Grid, series: Series, most_points: int, most_boxes: int) -> None:
-        self._step, self._series = grid.step, series
-        self._keys = np.empty(most_points, np.int32)
+    def __init__(self, grid: Grid, box_steps: int, most_points: int, most_tiles: int) -> None:
+        self._grid, self._box_steps, self._boxes = grid, box_steps, grid.lattice.boxes(box_steps)
+        self._keys = allocate(most_points, np.int32)
         self._entries = np.empty(3 * _BLOCK, np.int32)
-        self._order = np.empty(most_points + SLACK, np.int32)
-        self._starts = np.empty(most_boxes + 3, np.int32)
+        self._order = allocate(most_points + SLACK, np.int32)
+        self._starts = np.empty(most_tiles * prod(self._boxes) + 3, np.int32)
 
     def in_window(self, points: np.ndarray, window: Window, origins: np.ndarray) -> tuple[Buckets, np.ndarray]:
         """Sort all of `points`. Also gives the rows outside the window."""
-        series, counts, count = self._series, self._counts(window.count), len(points)
-        geometry = (origins, self._step, series.box_steps, *_key_tables(window.shape, series.boxes, True))
+        counts, count = self._counts(window.count), len(points)
+        geometry = (origins, self._grid.step, self._box_steps, *_key_tables(window.shape, self._boxes, True))
         _window_keys(points, IN_ORDER, 0, count, *geometry, self._entries, self._keys, _NO_SPOTS, counts[2:])
         boxes = self._sort(IN_ORDER, np.zeros(1, np.int64), np.array([count]), counts)
         return boxes, self._order[boxes.starts[-1] : count]
 
     def in_tiles(self, tiles: Tiles) -> Buckets:
         """Sort by the spots alone: fetching the scattered points would take three times as long."""
-        counts = self._counts(len(tiles.coords))
-        _spot_keys(tiles.spots, tiles.starts, tiles.stops, _box_of_spot(self._series), self._keys, counts[2:])
+        counts, boxes = self._counts(len(tiles.coords)), _box_of_spot(self._grid.lattice, self._box_steps)
+        _spot_keys(tiles.spots, tiles.starts, tiles.stops, boxes, self._keys, counts[2:])
         return self._sort(tiles.order, tiles.starts, tiles.stops, counts)
 
     def _counts(self, tiles: int) -> np.ndarray:
         """Two zeros, a count for each box, and one for the points outside."""
-        counts = self._starts[: tiles * prod(self._series.boxes) + 3]
+        counts = self._starts[: tiles * prod(self._boxes) + 3]
         counts.fill(0)
         return counts
 
@@ -196,7 +196,7 @@ def _histograms(shares: int, keys: int) -> np.ndarray:
 
 def _with_spots(count: int, spots: int) -> tuple[np.ndarray, np.ndarray]:
     """int32 and uint16 arrays in one block, which reaches the size at which NumPy asks for huge pages sooner."""
-    block = np.empty(2 * count + spots, np.uint16)
+    block = allocate(2 * count + spots, np.uint16)
     return block[: 2 * count].view(np.int32), block[2 * count :]
 
 

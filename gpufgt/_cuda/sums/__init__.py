@@ -7,7 +7,10 @@ from gpufgt._cuda.sums.lone_points import read_lone, spread_lone
 from gpufgt._cuda.sums.partition import sort_by_cell, sort_by_tile
 from gpufgt._cuda.sums.pulls import pull_slopes
 from gpufgt._cuda.sums.survey import column_extremes, survey_inputs
+from gpufgt._layouts.sums import StencilLoops
 from gpufgt._plan.occupancy import count_occupancy, find_neighbours
+
+stencil_loops: StencilLoops | None = None
 
 __all__ = [
     "column_extremes",
@@ -24,6 +27,7 @@ __all__ = [
     "sort_by_cell",
     "sort_by_tile",
     "spread_lone",
+    "stencil_loops",
     "sum_clouds",
     "sum_pairs",
     "survey_inputs",

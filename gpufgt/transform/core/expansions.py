@@ -8,13 +8,14 @@ neighbouring tiles:
     dense targets     taylor            hermite-taylor
 
 Dense sources reach the lattice through their boxes' moments, and dense targets read it through their boxes' Taylor
-series. Sparse points write to it or read from it one by one.
+series. Sparse points write to it or read from it one by one. Where a device has stencils and they cost less, "auto"
+takes dense points through those in the place of a series (`_plan/stencil.py`).
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,18 +23,25 @@ from gpufgt._arrays import Array
 from gpufgt._checks import require_finite
 from gpufgt._layouts.sums import Grid, Neighbourhood, Output, Patches, Tiles, neighbourhood
 from gpufgt._lazy import lazy
-from gpufgt._plan import extent, planner
+from gpufgt._plan import extent, planner, sides
+from gpufgt._plan.fine_grids import StencilPrices, stencil_prices
 from gpufgt._plan.lattice import CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
 from gpufgt._plan.planner import SidePlan
 from gpufgt._plan.sample import Sample, take_tile_sample
 from gpufgt._plan.series import Series
+from gpufgt._plan.stencil import PERIOD, Stencil
+from gpufgt.transform.core.kept_grids import KeptGrids
 from gpufgt.transform.core.near import NearSum
-from gpufgt.transform.core.sources import Sources, checked_sample
+from gpufgt.transform.core.sources import Sources, checked_extremes, checked_sample
 from gpufgt.transform.explanation import Explanation
 
 _CLASS_RATIO, _WORTH_CLASSES = 8, 16
 """Tiles are classed by powers of 8 in their counts, in calls that cost at least 16 sorts by tile."""
-_PATCH_BYTES = 1 << 27
+_KEEPING = 4
+"""Making the grids that a transform keeps may take this many times as long as the rest of its first call."""
+_TILE_COST_PER_BYTE = 0.5
+"""Roughly what a dense tile costs with no points, in nanoseconds for each byte of its patch."""
+PATCH_BYTES = 1 << 27
 """Patches may take this much memory, or as much as the sources do. Beyond it they are made and dropped in batches."""
 
 
@@ -61,13 +69,13 @@ class ExpansionSum:
         *,
         grid: Grid | None = None,
         known: Sequence[Patches] = (),
-        budget: int = _PATCH_BYTES,
+        budget: int = PATCH_BYTES,
     ) -> None:
         self._sources, self._lattice, self._method, self._known = sources, lattice, method, known
         self._loops, self._columns = sources.device.sums, sources.weights.columns
         self._outputs = self._columns * (1 + sources.dims * lattice.gradient)
         self._grid: Grid = grid or planner.grid_for(lattice, sources.bandwidth, sources.sample)
-        self._source_side = extent.plan_side(sources.costs, self._grid, self._columns, sources.sample)
+        self._source_side = self._plan_side(sources.sample, False)
         self._patch_bytes = self._columns * math.prod(lattice.patch_shape) * lattice.dtype.itemsize
         self._budget = max(budget, sources.points.nbytes, 64 * self._patch_bytes)
         dense = planner.dense_count(sources.costs, lattice, self._columns)
@@ -76,10 +84,20 @@ class ExpansionSum:
         if method == "taylor":
             self._source_side = self._source_side._replace(window=None)
 
+    @property
+    def has_window(self) -> bool:
+        return self._source_side.window is not None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that is kept for the sources from call to call."""
+        made = (group.brick.values if group.brick else group.patches for group in self._expanded.dense)
+        return self._sources.weights.values.nbytes + sum(each.nbytes for each in made if not callable(each))
+
     def plan(self, targets: Sample, source_discount: float) -> tuple[float, SidePlan]:
-        """The estimated cost of a call, and the plan for its targets."""
+        """The estimated cost of a call, and the plan for its targets. A kept transform has a discount."""
         costs, lattice = self._sources.costs, self._lattice
-        side = extent.plan_side(costs, self._grid, self._outputs, targets)
+        side = self._plan_side(targets, True)
         spread = planner.lone_cost(costs, lattice, self._columns, len(self._sources.points))
         read = planner.lone_cost(costs, lattice, self._outputs, targets.count)
         expand = source_discount * self._source_side.cost
@@ -87,21 +105,35 @@ class ExpansionSum:
             side = side._replace(window=None)
         # Either side, but not both, may skip its boxes and go point by point. Its tiles then still cost `fixed`.
         cost = min(expand + side.cost, spread + side.fixed + side.cost, expand + read + self._source_side.fixed)
+        if source_discount < 1 and self._kept:
+            sparse = targets.count - side.census.dense if side.census and not side.window else 0
+            gathering = min(sparse * self._patch_bytes / 4, self._source_side.fixed)
+            otherwise = side.cost + read * sparse / targets.count + gathering
+            # A call at as many targets as there are sources is often the only one. Calls at few come in crowds.
+            discount = min(targets.count / len(self._sources.points), 1)
+            if kept := self._kept.plan(targets, otherwise, discount, _KEEPING * (self._source_side.cost + otherwise)):
+                return expand + kept.cost, kept
         return cost, side
 
     def write(self, targets: Array, sample: Sample, side: SidePlan, output: Output) -> None:
         """Write the results of all targets."""
         grid, expanded, loops = self._grid, self._expanded, self._loops
         every_source, rows = expanded.dense + expanded.sparse, None
+        side = self._widened(side, targets, True)
         if side.window:
-            rows = loops.evaluate_window(every_source, targets, grid, side.series, side.window, output)
+            if side.is_kept and self._kept:
+                rows = self._kept.write(every_source, targets, side.window, output)
+            else:
+                rows = self._for(side.basis).evaluate_window(
+                    every_source, targets, grid, side.basis, side.window, output
+                )
             if not len(rows):
                 return
-        dense, sparse = self._by_tile(targets, rows, sample, self._dense_targets, "targets")
+        dense, sparse = self._by_tile(targets, rows, sample, self._dense_targets, "targets", side)
         for tiles, around in self._batches(every_source, dense):
-            for which, series in self._by_series(targets, tiles, side, self._outputs):
+            for which, basis in self._by_basis(targets, tiles, side, True):
                 nearby = [(patches, table[which]) for patches, table in around]
-                loops.evaluate_tiles(nearby, targets, grid, series, tiles.select(which), output)
+                self._for(basis).evaluate_tiles(nearby, targets, grid, basis, tiles.select(which), output)
         if not len(sparse.coords):
             return
         rows = sparse.rows()
@@ -125,14 +157,18 @@ class ExpansionSum:
         }
         if not any(pairs.values()):
             pairs["near" if self._method == "auto" else self._method] = 1
-        shown = self._source_side.series if len(ours[0].coords) else side.series
+        shown = self._source_side.basis if len(ours[0].coords) else side.basis
         # Sparser tiles may have a series of their own, so the worst on offer is charged.
-        series_error = max(series.error for series in planner.series_on_offer(lattice))
+        stencils = [self._stencil_prices.stencil] if self._stencil_prices else []
+        series_error = max(basis.error for basis in (*planner.series_on_offer(lattice), *stencils))
+        steps, order = (
+            (shown.box_steps, max(shown.orders)) if isinstance(shown, Series) else (PERIOD / shown.cells, shown.width)
+        )
         return Explanation(
             routes={"direct": 0.0} | {route: count / sum(pairs.values()) for route, count in pairs.items()},
             error_bound=lattice.error + 2 * series_error + (CUT_OFF_SHARE + ROUNDING_SHARE) * lattice.eps,
-            box_side=shown.box_steps * lattice.spacing,
-            order=max(shown.orders),
+            box_side=steps * lattice.spacing,
+            order=order,
         )
 
     def condense(self, dense_from: float) -> tuple[list[Patches], Array | None]:
@@ -147,7 +183,9 @@ class ExpansionSum:
     @lazy
     def _expanded(self) -> _Expanded:
         sources, grid = self._sources, self._grid
-        groups, sparse = self._expand(self._source_side, self._dense_sources, self._budget)
+        groups, sparse = self._expand(
+            self._widened(self._source_side, sources.points, False), self._dense_sources, self._budget
+        )
         groups += self._known
         if not sparse:
             return _Expanded(groups, [], None)
@@ -157,23 +195,33 @@ class ExpansionSum:
 
     def _expand(self, side: SidePlan, dense_from: float, budget: float) -> tuple[list[Patches], Tiles | None]:
         """The patches of the dense source tiles, and the sparse tiles if there are any."""
-        sources, grid, loops = self._sources, self._grid, self._loops
+        sources, grid = self._sources, self._grid
         points, weights, groups, rows = sources.points, sources.weights, [], None
         if side.window:
-            made, rows = loops.expand_window(points, weights, grid, side.series, side.window)
+            made, rows = self._for(side.basis).expand_window(points, weights, grid, side.basis, side.window)
             groups.append(made)
             if not len(rows):
                 return groups, None
-        dense, sparse = self._by_tile(points, rows, sources.sample, dense_from, "sources")
+        dense, sparse = self._by_tile(
+            points, rows, sources.sample, dense_from, "sources", side if budget < math.inf else None
+        )
         fits = len(dense.coords) * self._patch_bytes <= budget
-        for which, series in self._by_series(points, dense, side, self._columns):
+        for which, basis in self._by_basis(points, dense, side, False):
             alike = dense.select(which)
-            expand = partial(loops.expand_tiles, points, weights, grid, series)
+            expand = partial(self._for(basis).expand_tiles, points, weights, grid, basis)
             groups.append(Patches(alike.coords, expand(alike) if fits else partial(_of_some, expand, alike)))
         return groups, sparse if len(sparse.coords) else None
 
-    def _by_tile(self, points: Array, rows: Array | None, sample: Sample, dense_from: float, name: str) -> list[Tiles]:
-        """The dense tiles of `points[rows]`, and the sparse ones."""
+    def _by_tile(
+        self,
+        points: Array,
+        rows: Array | None,
+        sample: Sample,
+        dense_from: float,
+        name: str,
+        side: SidePlan | None = None,
+    ) -> list[Tiles]:
+        """The dense tiles of `points[rows]`, and the sparse ones. With their `side`, the ledger may make all dense."""
         guess = planner.counted_window(self._grid, sample, len(points if rows is None else rows))
         tiles = self._loops.sort_by_tile(points, rows, self._grid, guess)
         # Tiles at the limit hold all that lies beyond it. They stay sparse, and no dense tile touches them.
@@ -181,6 +229,10 @@ class ExpansionSum:
         if remote.any():
             require_finite(points, name)
         dense = (tiles.counts >= dense_from) & ~remote
+        if side and self._method == "auto" and not dense.all() and not remote.any():
+            # Until sparse tiles have wasted as much time as their own loops take to load, they do without them.
+            waste = int((~dense).sum()) * self._patch_bytes * _TILE_COST_PER_BYTE
+            dense |= self._sources.device.machine.numpy_serves("sparse tiles", 1e-9 * waste)
         return [tiles.select(dense), tiles.select(~dense)]
 
     def _classes(self, points: Array, sample: Sample, side: SidePlan, dense_from: float, name: str) -> list[Tiles]:
@@ -193,22 +245,61 @@ class ExpansionSum:
         coords, starts, stops = (np.concatenate([dense[i], sparse[i][inside]]) for i in range(3))
         return [Tiles(coords, starts, stops, dense.order, dense.spots), sparse.select(~inside)]
 
-    def _by_series(
-        self, points: Array, dense: Tiles, side: SidePlan, columns: int
-    ) -> Iterator[tuple[np.ndarray | slice, Series]]:
-        """Classes of tiles of like density, each with a box side of its own if that is worth planning for."""
+    def _by_basis(
+        self, points: Array, dense: Tiles, side: SidePlan, reading: bool
+    ) -> Iterator[tuple[np.ndarray | slice, Series | Stencil]]:
+        """Classes of tiles of like density, each with a basis of its own if that is worth planning for."""
         costs, counts = self._sources.costs, dense.counts
         if not len(counts):
             return
         levels = np.log(counts.max() / counts) // math.log(_CLASS_RATIO)
         worthwhile = self._method == "auto" and side.cost > _WORTH_CLASSES * costs.tile_call
         if not (worthwhile and (side.window or levels.any())):
-            yield slice(None), side.series
+            yield slice(None), side.basis
             return
         for level in np.unique(levels):
             tiles = dense.select(levels == level)
             sample = Sample(take_tile_sample(points, tiles), int(tiles.counts.sum()), None, self._loops.count_occupancy)
-            yield (levels == level, planner.plan_side(costs, self._grid, columns, sample, all_dense=True).series)
+            yield levels == level, self._plan_side(sample, reading, all_dense=True).basis
+
+    def _plan_side(self, sample: Sample, reading: bool, *, all_dense: bool = False) -> SidePlan:
+        side = (self._sources.costs, self._grid, self._outputs if reading else self._columns, sample)
+        if not self._stencil_prices:
+            return extent.plan_side(*side)
+        return self._settle(sides.choose(*side, reading, all_dense=all_dense), "boxes")
+
+    def _widened(self, side: SidePlan, points: Array, reading: bool) -> SidePlan:
+        if not side.is_ragged:
+            return side
+        extremes = checked_extremes(points, "targets" if reading else "sources").tolist()
+        where = (self._sources.costs, self._grid, self._outputs if reading else self._columns)
+        return self._settle(sides.widen(*where, side, len(points), reading, extremes), "tiles")
+
+    def _settle(self, choice: sides.Choice, loops: str) -> SidePlan:
+        """The best plan needs more `loops` than a stencil, and they are loaded only once they would have paid."""
+        best, plain = choice
+        if (
+            plain
+            and plain is not best
+            and self._sources.device.machine.numpy_serves(loops, 1e-9 * (plain.cost - best.cost))
+        ):
+            return plain
+        return best
+
+    def _for(self, basis: Series | Stencil) -> Any:
+        """The loops that take `basis`."""
+        return self._loops if isinstance(basis, Series) else self._loops.stencil_loops
+
+    @lazy
+    def _stencil_prices(self) -> StencilPrices | None:
+        """Of the targets' stencil, if stencils may be used."""
+        allowed = self._method == "auto" and self._loops.stencil_loops
+        return stencil_prices(self._sources.costs, self._lattice, self._outputs, True) if allowed else None
+
+    @lazy
+    def _kept(self) -> KeptGrids | None:
+        prices, loops = self._stencil_prices, self._loops.stencil_loops
+        return KeptGrids(self._sources, self._grid, prices, loops) if prices and loops else None
 
     def _find(self, known: np.ndarray, coords: np.ndarray) -> np.ndarray:
         return self._loops.find_neighbours(known, coords, self._lattice.dims)

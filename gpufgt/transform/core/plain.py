@@ -18,6 +18,7 @@ from gpufgt._plan.estimate import transform_seconds
 from gpufgt._plan.lattice import AXES, lattice_for
 from gpufgt._plan.pairs import precision_for
 from gpufgt._plan.sample import Sample
+from gpufgt.transform.core.column_groups import ColumnGroups, expansion_sum
 from gpufgt.transform.core.expansions import ExpansionSum
 from gpufgt.transform.core.magnitudes import moderate_columns, restore_columns
 from gpufgt.transform.core.near import NearSum
@@ -68,7 +69,7 @@ class PlainSum:
         self._sources: Sources | None = None
         self._finer: PlainSum | None = None
         self._near: dict[bool, NearSum] = {}
-        self._expansions: dict[bool, ExpansionSum] = {}
+        self._expansions: dict[bool, ExpansionSum | ColumnGroups] = {}
 
     def evaluate(self, targets: Array, dtype: DTypeLike = np.float64, gradient: bool = False) -> Array:
         """(m, k) values, or (m, k, 1 + d): each value followed by its gradient."""
@@ -172,7 +173,7 @@ class PlainSum:
 
         if method != "near":
             if gradient not in self._expansions:
-                self._expansions[gradient] = ExpansionSum(sources, lattice_for(dims, eps, gradient), method)
+                self._expansions[gradient] = expansion_sum(sources, lattice_for(dims, eps, gradient), method)
             expansions = self._expansions[gradient]
             cost, side = expansions.plan(sample, self._discount)
             if cost < lowest:

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpufgt._arrays import as_array, off_card, view_array
-from gpufgt._checks import as_floats, check_eps, check_points, check_weights
+from gpufgt._checks import as_floats, check_eps, check_memory, check_points, check_weights
 from gpufgt._devices import CPU, Device, choose_device
 from gpufgt._origins import ROUNDING_PER_EPS, block_sides, long_axes
 from gpufgt._plan.costs import Workload
@@ -25,7 +24,6 @@ from gpufgt.transform.kinds import Inputs, is_dask, releasable_map
 from gpufgt.transform.tails.scales import check_scales
 
 DEFAULT_MEMORY = 1 << 30
-LEAST_MEMORY = 1 << 20
 
 _LATTICE_FACTOR = 0.317
 """Of eps. Chunks may use any of seven series, whose errors add: see docs/large-data.md."""
@@ -185,7 +183,7 @@ def check_job(
         eps=check_eps(eps, dtype),
         method=check_method(method, dims),
         device=device,
-        memory=_check_memory(memory),
+        memory=check_memory(memory, DEFAULT_MEMORY),
         source_count=count,
         target_count=len(targets.values),
         columns=weights.shape[1:],
@@ -195,16 +193,6 @@ def check_job(
         long=tuple(long_axes(sources, targets).tolist()),
     )
     return job, inputs
-
-
-def _check_memory(memory: Any) -> int:
-    if memory is None:
-        return DEFAULT_MEMORY
-    if not isinstance(memory, Real):
-        raise TypeError(f"max_memory must be a number of bytes, not {type(memory).__name__}")
-    if not LEAST_MEMORY <= float(memory) < math.inf:
-        raise ValueError(f"max_memory must be finite and at least {LEAST_MEMORY} bytes, not {memory}")
-    return int(float(memory))
 
 
 @contextmanager

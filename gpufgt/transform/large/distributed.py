@@ -21,6 +21,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from gpufgt._arrays import like, to_host
 from gpufgt._plan.lattice import AXES
+from gpufgt._threads import run_as_job
 from gpufgt.transform.kinds import Inputs, is_dask
 from gpufgt.transform.large.chunks import (
     Chunk,
@@ -59,7 +60,7 @@ class _Graph(dict[_Key, tuple[Any, ...]]):
 
     def add(self, step: str, function: Callable[..., Any], *arguments: Any, number: int | None = None) -> _Key:
         key = (self.name(step), len(self) if number is None else number)
-        self[key] = (function, *arguments)
+        self[key] = (partial(run_as_job, function), *arguments)
         return key
 
     def as_array(self, step: str, rows: tuple[int, ...], meta: Any, inputs: list[Any]) -> da.Array:

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import like, to_host
+from gpufgt._checks import LEAST_MEMORY
 from gpufgt._devices import choose_device
 from gpufgt.transform.kinds import Inputs
 from gpufgt.transform.large.chunks import (
-    LEAST_MEMORY,
     Chunk,
     Job,
     check_chunk,

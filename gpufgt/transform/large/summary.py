@@ -21,6 +21,7 @@ from gpufgt._plan import planner
 from gpufgt._plan.lattice import AXES, CUT_OFF_SHARE, Lattice
 from gpufgt._plan.sample import Sample, take_sample
 from gpufgt._points import ALL
+from gpufgt.transform.core.column_groups import expansion_sum
 from gpufgt.transform.core.expansions import ExpansionSum
 from gpufgt.transform.core.near import NearSum
 from gpufgt.transform.core.plain import PlainSum
@@ -177,7 +178,7 @@ def _condense(job: Job, block: _Block) -> _Block:
     device = _device_for(job)
     with device.scope():
         sources = Sources(device.asarray(block.points), _weights_on(device, block), job.bandwidth, device)
-        groups, rest = _expansions(job, lattice, sources, []).condense(crowded)
+        groups, rest = ExpansionSum(sources, lattice, job.method, **_shared(job, lattice)).condense(crowded)
         if not groups:
             return block
         units = 1 / sources.weights.scales[:, None, None, None]
@@ -203,9 +204,9 @@ def _weights_on(device: Device, block: _Block) -> Array:
     return device.asarray(block.weights if block.weights.strides[0] else block.weights[:1])
 
 
-def _expansions(job: Job, lattice: Lattice, sources: Sources, known: list[Patches]) -> ExpansionSum:
-    grid = planner.grid_for(lattice, job.bandwidth, None)
-    return ExpansionSum(sources, lattice, job.method, grid=grid, known=known, budget=job.summary_bytes)
+def _shared(job: Job, lattice: Lattice) -> dict[str, Any]:
+    """What all of a job's expansions have in common."""
+    return {"grid": planner.grid_for(lattice, job.bandwidth, None), "budget": job.summary_bytes}
 
 
 class SummarySum:
@@ -280,7 +281,7 @@ class _LatticeSum:
             known.append(Patches(block.coords, device.asarray(patches, lattice.dtype)))
         elif job.method == "auto":
             self._near = NearSum(self._sources, None, lattice.eps, CUT_OFF_SHARE, job.gradient)
-        self._expansions = _expansions(job, lattice, self._sources, known)
+        self._expansions = expansion_sum(self._sources, lattice, job.method, known=known, **_shared(job, lattice))
 
     def evaluate(self, targets: Array, dtype: np.dtype, gradient: bool) -> Array:
         sources, near, sample = self._sources, self._near, checked_sample(targets, "targets")

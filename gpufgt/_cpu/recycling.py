@@ -1,0 +1,45 @@
+"""Working arrays whose memory is used again by later calls.
+
+The system hands out fresh memory a page at a time, which takes longer than filling it ten times over. Its allocator
+gives back most large blocks as soon as they are freed, so a short call would spend half of its time on that.
+"""
+
+import weakref
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_LEAST_BYTES = 1 << 17
+_MOST_BYTES = 1 << 25
+"""Of all the blocks that wait to be used again."""
+
+_spare: dict[int, np.ndarray] = {}
+"""Oldest first. Whoever pops a block owns it, so threads need no lock."""
+
+
+def allocate(count: int, dtype: DTypeLike, *, zeroed: bool = False) -> np.ndarray:
+    """A flat array. Its memory returns here when it and all its views are gone."""
+    size = count * np.dtype(dtype).itemsize
+    if not _LEAST_BYTES <= size <= _MOST_BYTES // 2:
+        return (np.zeros if zeroed else np.empty)(count, dtype)
+    block = _take(size)
+    array = np.frombuffer(block.data, dtype, count)
+    weakref.finalize(array, _give_back, block).atexit = False
+    if zeroed:
+        array.fill(0)
+    return array
+
+
+def _take(size: int) -> np.ndarray:
+    for key, block in reversed(_spare.copy().items()):
+        if size <= len(block) <= 1.5 * size and _spare.pop(key, None) is not None:
+            return block
+    return np.empty(size, np.uint8)
+
+
+def _give_back(block: np.ndarray) -> None:
+    _spare[id(block)] = block
+    held = 0
+    for key, each in reversed(_spare.copy().items()):
+        if (held := held + len(each)) > _MOST_BYTES:
+            _spare.pop(key, None)

@@ -1,0 +1,165 @@
+"""Run the stencils and their filters over threads. `StencilLoops` in `_layouts/sums.py` describes each function."""
+
+from functools import partial
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from gpufgt._cpu.jit import frozen
+from gpufgt._cpu.recycling import allocate
+from gpufgt._cpu.simd import aligned
+from gpufgt._cpu.sums import bricks, filters, stencils, translate
+from gpufgt._cpu.sums.floats import either_float
+from gpufgt._cpu.sums.jobs import even_cuts, patches_by_piece, piece_limit, tile_batches, zero_patches
+from gpufgt._cpu.sums.partition import IN_ORDER, BoxSorter
+from gpufgt._layouts.sums import Brick, Grid, Neighbourhood, Output, Patches, Tiles, Weights, Window
+from gpufgt._plan.fine_grids import sorting_steps, source_shares
+from gpufgt._plan.stencil import Stencil
+from gpufgt._threads import run_jobs
+
+_DOUBLE = np.dtype(np.float64)
+_BATCH_VALUES = 1 << 17
+_CHUNK_POINTS = 1 << 17
+_FIRST = np.zeros(1, np.int64)
+
+
+def _room(shape: tuple[int, ...], *, zeroed: bool) -> np.ndarray:
+    return aligned(prod(shape), _DOUBLE, zeroed=zeroed).reshape(shape)
+
+
+class _Worker:
+    """One thread's buffers, for grids over blocks of `steps`. Points are sorted if those would overflow the cache."""
+
+    def __init__(self, grid: Grid, stencil: Stencil, steps: tuple[int, ...], most_points: int, most_tiles: int) -> None:
+        self._grid, self._layout = grid, stencils.Layout.of(grid, stencil, steps)
+        self._box_steps = sorting_steps(stencil, steps, most_points / most_tiles)
+        self._sorter = BoxSorter(grid, self._box_steps, most_points, most_tiles) if self._box_steps else None
+        self.outside = allocate(most_points + 1, np.int32)
+
+    def in_window(self, points: np.ndarray, window: Window) -> tuple[object, ...]:
+        """The arguments of the loops that say where the points and their grid are."""
+        corner = self._grid.origins(np.array([window.low]))
+        order = self._sorter.in_window(points, window, corner)[0].order if self._sorter else IN_ORDER
+        return order, _FIRST, np.array([len(points)]), corner + window.offsets, *self._layout
+
+    def in_tiles(self, tiles: Tiles) -> tuple[object, ...]:
+        order, starts, stops = tiles.order, tiles.starts, tiles.stops
+        if self._sorter:
+            order, stops = self._sorter.in_tiles(tiles).order, np.cumsum(tiles.counts)
+            starts = stops - tiles.counts
+        return order, starts, stops, self._grid.origins(tiles.coords), *self._layout
+
+
+def _sources(points: np.ndarray, weights: Weights, rows: slice = slice(None)) -> tuple[object, ...]:
+    values = weights.values[rows] if weights.row_stride else weights.values
+    return *either_float(frozen(points[rows])), *either_float(frozen(values)), weights.row_stride, weights.scales
+
+
+def _results(output: Output, rows: slice = slice(None)) -> tuple[object, ...]:
+    return output.factors, output.floors, *either_float(output.values[rows])
+
+
+def expand_window(
+    points: np.ndarray, weights: Weights, grid: Grid, stencil: Stencil, window: Window
+) -> tuple[Patches, np.ndarray]:
+    steps, shape = window.steps, (weights.columns, *stencil.grid_shape(window.steps))
+    shares = source_shares(stencil, len(points), prod(shape))
+    each = -(-len(points) // (shares * _CHUNK_POINTS))
+    cuts = [len(points) * i // (shares * each) for i in range(shares * each + 1)]
+
+    def expand_share(share: int, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
+        grids, outside = _room(shape, zeroed=True), []
+        for start, stop in pairwise(cuts[share * each : (share + 1) * each + 1]):
+            where = worker.in_window(frozen(points[start:stop]), window)
+            strays = stencils.spread(
+                *_sources(points, weights, slice(start, stop)), *where, grids.ravel(), worker.outside
+            )
+            outside.append(worker.outside[:strays] + start)
+        lattice = _room((1, weights.columns, *grid.lattice.shape_over(steps)), zeroed=False)
+        filters.to_lattice(grids, stencil, steps, lattice)
+        return lattice, np.concatenate(outside)
+
+    results = run_jobs(expand_share, shares, partial(_Worker, grid, stencil, steps, cuts[1] + 1, window.count))
+    brick = Brick(results[0][0], window, window.offsets)
+    for more, _ in results[1:]:
+        np.add(brick.values, more, out=brick.values)
+    return Patches(window.coords, partial(bricks.cut, brick, grid), brick), np.concatenate(
+        [rows for _, rows in results]
+    )
+
+
+def evaluate_window(
+    groups: list[Patches], points: np.ndarray, grid: Grid, stencil: Stencil, window: Window, output: Output
+) -> np.ndarray:
+    return read_window(refine_window(groups, grid, stencil, window, output), points, grid, stencil, window, output)
+
+
+def refine_window(groups: list[Patches], grid: Grid, stencil: Stencil, window: Window, output: Output) -> np.ndarray:
+    steps, outputs = window.steps, len(output.factors)
+    brick = groups[0].brick if len(groups) == 1 else None
+    if brick is None or brick.window != window:
+        values = _room((1, outputs // output.variants, *grid.lattice.shape_over(steps)), zeroed=True)
+        bricks.add_up(groups, grid.lattice, brick := Brick(values, window, window.offsets))
+    grids = _room((outputs * prod(stencil.grid_shape(steps)),), zeroed=False)
+    filters.to_grids(brick.values, stencil, steps, output.variants, grids, True)
+    return grids
+
+
+def read_window(
+    grids: np.ndarray, points: np.ndarray, grid: Grid, stencil: Stencil, window: Window, output: Output
+) -> np.ndarray:
+    cuts = even_cuts(len(points), _CHUNK_POINTS, len(output.factors) * stencil.work)
+
+    def evaluate_chunk(chunk: int, worker: _Worker) -> np.ndarray:
+        rows = slice(*cuts[chunk : chunk + 2])
+        where = worker.in_window(some := frozen(points[rows]), window)
+        strays = stencils.read(*either_float(some), *where, grids, *_results(output, rows), worker.outside)
+        return worker.outside[:strays] + rows.start
+
+    workers = partial(_Worker, grid, stencil, window.steps, cuts[1] + 1, window.count)
+    return np.concatenate(run_jobs(evaluate_chunk, len(cuts) - 1, workers))
+
+
+def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, stencil: Stencil, tiles: Tiles) -> np.ndarray:
+    steps, sources = grid.lattice.tile, _sources(points, weights)
+    size = weights.columns * prod(stencil.grid_shape(steps))
+
+    def fill(pieces: Tiles, patches: np.ndarray) -> None:
+        batches, most_points, most_tiles = tile_batches(pieces, size / _BATCH_VALUES)
+
+        def buffers() -> tuple[_Worker, np.ndarray]:
+            return _Worker(grid, stencil, steps, most_points, most_tiles), _room((most_tiles * size,), zeroed=False)
+
+        def expand_batch(number: int, own: tuple[_Worker, np.ndarray]) -> None:
+            (worker, room), some = own, pieces.select(batches[number])
+            (grids := room[: len(some.coords) * size]).fill(0)
+            stencils.spread(*sources, *worker.in_tiles(some), grids, worker.outside)
+            filters.to_lattice(grids, stencil, steps, patches[batches[number]])
+
+        run_jobs(expand_batch, len(batches), buffers)
+
+    return patches_by_piece(tiles, min(piece_limit(tiles), stencil.most_points), weights.columns, grid, fill)
+
+
+def evaluate_tiles(
+    around: Neighbourhood, points: np.ndarray, grid: Grid, stencil: Stencil, tiles: Tiles, output: Output
+) -> None:
+    steps, targets, results = grid.lattice.tile, either_float(frozen(points)), _results(output)
+    size = len(output.factors) * prod(stencil.grid_shape(steps))
+    pieces, owner = tiles.split(piece_limit(tiles))
+    around = [(patches, neighbours[owner]) for patches, neighbours in around]
+    batches, most_points, most_tiles = tile_batches(pieces, size / _BATCH_VALUES)
+
+    def buffers() -> tuple[_Worker, np.ndarray, np.ndarray]:
+        gathered = zero_patches(most_tiles, len(output.factors) // output.variants, grid)
+        worker = _Worker(grid, stencil, steps, most_points, most_tiles)
+        return worker, gathered, _room((most_tiles * size,), zeroed=False)
+
+    def evaluate_batch(number: int, own: tuple[_Worker, np.ndarray, np.ndarray]) -> None:
+        (worker, gathered, grids), run = own, batches[number]
+        translate.gather(around, run, grid.lattice, gathered := gathered[: run.stop - run.start])
+        filters.to_grids(gathered, stencil, steps, output.variants, grids, False)
+        stencils.read(*targets, *worker.in_tiles(pieces.select(run)), grids, *results, worker.outside)
+
+    run_jobs(evaluate_batch, len(batches), buffers)
