@@ -38,4 +38,4 @@ def test_scales(benchmark, side, count):
 def test_building_a_tree(benchmark):
     points = np.random.default_rng(0).standard_normal((10**6, 2))
     tree = benchmark.pedantic(Tree, (points, np.ones(10**6), np.ones(2), CPU), rounds=5, warmup_rounds=1)
-    assert tree.ball_sums(np.zeros((1, 2)))[0] == (np.square(points).sum(axis=1) <= 1).sum()
+    np.testing.assert_array_equal(np.sort(tree.order), np.arange(len(points)))

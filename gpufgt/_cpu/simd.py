@@ -79,7 +79,7 @@ class Emitter:
 
     def call(self, name: str, *values: Any) -> Any:
         kind = values[0].type
-        suffix = f"v{kind.count}f{VECTOR_BITS // kind.count}" if isinstance(kind, ir.VectorType) else "f64"
+        suffix = f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else "f64"
         declared = ir.FunctionType(kind, [kind] * len(values))
         function = cgutils.get_or_insert_function(self.builder.module, declared, f"llvm.{name}.{suffix}")
         return self.builder.call(function, values)

@@ -60,6 +60,36 @@ class TreeGeometry(NamedTuple):
     """(levels,) int64: where each level begins among the nodes. The last is the root."""
 
 
+class Ball(NamedTuple):
+    """The kernel 1 - curvature * square, where square <= limit."""
+
+    unit: Array
+    """(d,): the factors on offsets."""
+    factors: Array
+    """(d,): their squares."""
+    limit: float
+    curvature: float
+
+
+POLYNOMIAL, LINEAR, EXPONENTIAL, GAUSSIAN = range(4)
+"""The shapes K(r) of radial sums. Within r < 1 the first is g P(g) for g = 1 - r^2, and the second 1 - r."""
+SHORT_CHORD, SHORT_TERMS, LONG_TERMS = 0.01, 6, 20
+"""So many terms give a squared arc within rounding: for squared chords up to the first number, and up to 2."""
+FAR_CHORD = 3.99
+"""Past this square, 4 less it has lost too many digits, and the chord is measured from the antipode."""
+
+
+class Radial(NamedTuple):
+    """A kernel of the distance. Polynomials have their highest power first."""
+
+    shape: int
+    series: Array
+    """(2, k): the polynomials P and (g P)'."""
+    arcs: Array
+    """Empty in flat space. For points on the unit sphere, whose distances are arcs, the polynomials of SHORT_TERMS and
+    LONG_TERMS that turn a squared chord into the squared arc over the squared chord."""
+
+
 class LogMasses(NamedTuple):
     """Base-two logs of non-negative weights."""
 
@@ -156,14 +186,36 @@ class Loops(Protocol):
         tree: TreeGeometry,
         weights: Array,
         moments: Array,
-        unit: Array,
+        ball: Ball,
         targets: Array,
         excluded: Array | None,
-        limit: float,
-        curvature: float,
+        widest: float,
         shift: bool,
     ) -> Array:
-        """Sums of w (1 - curvature * square) where square <= limit, and of that times offset: (m, 1 [+ d])."""
+        """Sums of w times the kernel, and of that times offset: (m, 1 [+ d]).
+
+        An aligned run of LEAF targets may share a walk if the diagonal of its box, in units, is at most `widest`.
+        """
+
+    def radial_sums(
+        self,
+        tree: TreeGeometry,
+        weights: Array,
+        masses: Array,
+        kernel: Radial,
+        factors: Array,
+        radius: float,
+        limit: float,
+        targets: Array,
+        excluded: Array | None,
+        budget: float,
+        gradient: bool,
+    ) -> Array:
+        """The natural log of the sum of w K(sqrt(square) / radius), and its gradient: (m, 1 [+ d]).
+
+        `factors` multiply squared offsets, and a compact kernel ends at the square `limit`. `masses` are the nodes'
+        weights. All that is skipped stays below `budget` times the sum.
+        """
 
     def gauss_sums(
         self,

@@ -9,17 +9,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from gpufgt._arrays import Array, to_host
 from gpufgt._devices import Device
 from gpufgt._layouts.tails import LOWEST, UNNOTICED
 from gpufgt._lazy import lazy
+from gpufgt._progress import with_progress
 from gpufgt.density.profiles import Profile
 from gpufgt.density.spaces import Dissimilarity, Space, can_prune
 from gpufgt.transform.tails.logarithm import EXACT_PAIRS
 from gpufgt.transform.tails.small_card import add_logs
 
 _LEAF = 16
+_ORDER_SECONDS = 5e-6  # for each point: SciPy's tree, and the pairs that its looser boxes add
 
 
 class _Leaves(NamedTuple):
@@ -60,7 +63,7 @@ class BlockwiseSum:
         # A far source adds more to the gradient than to the sum, so with a gradient only rounding may be skipped.
         skipped = UNNOTICED if gradient else max(0.5 * min(rtol, 0.1), UNNOTICED)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            for rows, sources in self._groups(targets, block, skipped, exclude is not None):
+            for rows, sources in with_progress(self._groups(targets, block, skipped, exclude is not None), "density"):
                 points, own = targets.take(rows, axis=0), None if exclude is None else exclude[rows]
                 step = max(1, block // len(rows))
                 sums = self._sum(points, sources[:step], gradient, own)
@@ -149,7 +152,10 @@ class BlockwiseSum:
     def _cut(self, points: Array, scales: Array | None) -> _Leaves:
         device, xp = self._device, self._device.xp
         places, sizes = self._space.embed(points, self._sources, self._bandwidth)
-        order = device.tails.kd_order(device.asarray(places), device.asarray(1 / sizes), scales, _LEAF)
+        if device.machine.numpy_serves("order", _ORDER_SECONDS * len(places)):
+            order = cKDTree(places * (sizes.min() / sizes), _LEAF // 2).indices
+        else:
+            order = device.tails.kd_order(device.asarray(places), device.asarray(1 / sizes), scales, _LEAF)
         rows = order[xp.minimum(xp.arange(len(order) + -len(order) % _LEAF), len(order) - 1)].reshape(-1, _LEAF)
         values = [places[:, axis][rows] for axis in range(len(sizes))]
         low, high = (xp.stack([extreme(each, axis=1) for each in values]) for extreme in (xp.min, xp.max))

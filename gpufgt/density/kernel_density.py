@@ -24,15 +24,16 @@ from gpufgt._plan.costs import Workload
 from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, write_lengths
 from gpufgt._stored import public
 from gpufgt._times import NUMBER
-from gpufgt._workloads import log_workload, loop_workload
+from gpufgt._workloads import log_workload
 from gpufgt.density import slices
 from gpufgt.density.bandwidth import RULES, abramson_scales, select_bandwidth
+from gpufgt.density.columns import copy_of
 from gpufgt.density.domain import Domain
 from gpufgt.density.draws import draw_steps, write_draws
 from gpufgt.density.fitted import FittedDensity
 from gpufgt.density.limits import select_option
 from gpufgt.density.metric_names import is_norm, parse_metric
-from gpufgt.density.mixture import choose_device_for, has_own_loops
+from gpufgt.density.mixture import choose_device_for, mixture_workload
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.spaces import Dissimilarity, Norm
 from gpufgt.density.terms import Terms
@@ -42,8 +43,6 @@ from gpufgt.transform.kinds import is_traced
 from gpufgt.transform.tails.small_card import run_within_memory
 
 _SEARCH_EVALUATIONS = 25
-_BLOCK_PAIR_COST = 20  # for each axis of a pair that is summed in blocks, in pairs of a direct sum
-_BLOCK_PAIRS_A_POINT = 1000  # pruning seldom leaves a target fewer sources than this, or than a tenth of them
 _LENGTH = [np.timedelta64, datetime.timedelta, Mapping, Interval(Real, 0, None, closed="neither"), "array-like"]
 
 
@@ -57,7 +56,7 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
     """Kernel density estimation in near-linear time, with every log-density within `rtol`.
 
     A drop-in for `sklearn.neighbors.KernelDensity`, with all its kernels and metrics, on the CPU or a GPU.
-    The Gaussian, tophat and Epanechnikov kernels under the Euclidean metrics have the fastest sums.
+    It adds the kernel "biweight". The Euclidean and haversine metrics have the fastest sums.
     `algorithm`, `atol`, `breadth_first` and `leaf_size` are checked, and affect no score.
 
     Parameters
@@ -95,6 +94,7 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **neighbors.KernelDensity._parameter_constraints,
         "bandwidth": [StrOptions({"scott", "silverman", *RULES}), *_LENGTH],
+        "kernel": [StrOptions(set(PROFILES))],
         "adaptive": ["boolean"],
         "bounds": [None, Mapping, "array-like"],
         "period": [None, *_LENGTH],
@@ -149,7 +149,7 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
         with device_of(X).scope(X):
             self._kernel, self._fitted_metric = self.kernel, (self.metric, deepcopy(self.metric_params))
             samples = self._read(X, None)
-            samples = samples._replace(values=samples.values.astype(np.float64, order="C"))
+            samples = samples._replace(values=copy_of(samples.values, np.float64))
             self._metric = parse_metric(*self._fitted_metric, samples.values.shape[1])
             self._check_options(samples.axes)
             self._weights = check_sample_weight(sample_weight, samples.values)
@@ -234,14 +234,14 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
 
     @eager
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
-        """Draw (n_samples, n_features) points, for the Gaussian and tophat kernels.
+        """Draw (n_samples, n_features) points, for the Gaussian, tophat and biweight kernels.
 
         With the Euclidean metric, a seed gives the same draws as in scikit-learn. They are then folded into the
         bounds and periods. Times come back as times, and integers that pass 2**53 as integers.
         """
         check_is_fitted(self)
-        if self._kernel not in ("gaussian", "tophat"):
-            raise NotImplementedError(f"sample needs the gaussian or tophat kernel, not {self._kernel!r}")
+        if self._kernel not in ("gaussian", "tophat", "biweight"):
+            raise NotImplementedError(f"sample needs the gaussian, tophat or biweight kernel, not {self._kernel!r}")
         random = check_random_state(random_state)
         uniform = random.uniform(0, 1, size=n_samples)
         home = device_of(self._points)
@@ -366,10 +366,9 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
         count, dimensions = self._points.shape
 
         def price() -> Workload:
-            if repeats > 1 or has_own_loops(self._kernel, self._metric.space):
+            if repeats > 1:
                 return log_workload(count, targets, dimensions, repeats=repeats)
-            pairs = targets * min(count, max(_BLOCK_PAIRS_A_POINT, count // 10)) * _BLOCK_PAIR_COST * dimensions
-            return loop_workload(pairs, 8 * (count + targets) * (dimensions + 1), float64=True, waits=20)
+            return mixture_workload(self._kernel, self._metric.space, count, targets, dimensions)
 
         device = choose_device_for(self.device, user_array, self._points, count * targets, price)
         if isinstance(self._metric.space, Dissimilarity):

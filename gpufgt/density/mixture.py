@@ -10,14 +10,22 @@ from gpufgt._arrays import Array, card_of
 from gpufgt._devices import Device, choose_device
 from gpufgt._lazy import lazy
 from gpufgt._plan.costs import Workload
+from gpufgt._workloads import log_workload, loop_workload
 from gpufgt.density.blocks import BlockwiseSum
 from gpufgt.density.profiles import PROFILES
-from gpufgt.density.spaces import EUCLIDEAN, Space
+from gpufgt.density.radial import RadialSum
+from gpufgt.density.spaces import EUCLIDEAN, Space, Sphere
 from gpufgt.transform.core.pairs import TINY_PAIRS
 from gpufgt.transform.core.sources import checked_extremes
-from gpufgt.transform.tails.balls import BallSum
+from gpufgt.transform.tails.balls import BallKernel, BallSum
 from gpufgt.transform.tails.logarithm import LogSum
-from gpufgt.transform.tails.tree import BallKernel
+
+_BALL_KERNELS = ("tophat", "epanechnikov")
+_WALKED_PAIR_COST, _BLOCK_PAIR_COST = 0.5, 20  # for each axis of a pair, in pairs of a direct sum
+_PAIRS_A_POINT = 1000  # pruning seldom leaves a target fewer sources than this, or than a tenth of them
+_BLOCK_CALL_SECONDS, _BLOCK_AXIS_SECONDS, _BLOCK_ARC_SECONDS = 1e-4, 4e-9, 3e-8  # what NumPy takes
+_VECTOR_ROUNDING = 2e-15  # radians: a unit vector's, times the few bandwidths at which terms matter
+_FINEST_RTOL = 1e-12
 
 
 def is_round_gaussian(kernel: str, space: Space) -> bool:
@@ -25,9 +33,13 @@ def is_round_gaussian(kernel: str, space: Space) -> bool:
     return kernel == "gaussian" and space == EUCLIDEAN
 
 
-def has_own_loops(kernel: str, space: Space) -> bool:
-    """Whether a mixture is summed by compiled loops, and not in blocks of array arithmetic."""
-    return kernel in ("gaussian", "tophat", "epanechnikov") and space == EUCLIDEAN
+def mixture_workload(kernel: str, space: Space, count: int, targets: int, dimensions: int) -> Workload:
+    """The work of `Mixture.log`, for the choice of a device."""
+    if space == EUCLIDEAN and kernel in ("gaussian", *_BALL_KERNELS):
+        return log_workload(count, targets, dimensions)
+    cost = _WALKED_PAIR_COST if space == EUCLIDEAN or isinstance(space, Sphere) else _BLOCK_PAIR_COST
+    pairs = targets * min(count, max(_PAIRS_A_POINT, count // 10)) * cost * (dimensions + 1)
+    return loop_workload(pairs, 8 * (count + targets) * (dimensions + 1), float64=True, waits=20)
 
 
 class Mixture:
@@ -56,7 +68,6 @@ class Mixture:
         self._weights, self.scales = device.asarray(weights), None if scales is None else device.asarray(scales)
         self._log_unit = -log_total - (space.log_volume(self._profile, bandwidth) if scales is None else 0.0)
         """What every term shares. With scales, each term's volume is in `_log_heights` instead."""
-        self._has_own_loops = has_own_loops(kernel, space)
         self._given_logs, self._sums_logs = logs, logs or scales is not None
 
     def log(
@@ -73,15 +84,16 @@ class Mixture:
         `exclude` (m,) names one point to leave out at each target. Where f is zero, so is the gradient.
         Given the logs `floor` (m,), f may err by rtol times itself plus exp(floor).
         """
-        if not self._has_own_loops:
-            result = self._block_sum.evaluate(targets, rtol, gradient=gradient, exclude=exclude)
-        elif self.kernel == "gaussian":
+        if is_round_gaussian(self.kernel, self.space):
             floor = None if floor is None else floor - self._log_unit
             result = self._log_sum.evaluate(targets, rtol, gradient=gradient, exclude=exclude, floor=floor)
-        else:
+        elif self.space == EUCLIDEAN and self.kernel in _BALL_KERNELS:
             result = self._ball_sum.evaluate(targets, exclude=exclude)
             if gradient:
                 result = self.device.xp.concatenate([result[:, None], self._ball_slopes(targets, result, exclude)], 1)
+        else:
+            total = self._radial_sum if self._suits_loops(len(targets), rtol, gradient) else self._block_sum
+            result = total.evaluate(targets, rtol, gradient=gradient, exclude=exclude)
         logs = result[:, 0] if gradient else result
         logs += self._log_unit
         return result
@@ -102,6 +114,20 @@ class Mixture:
         """The largest scaled bandwidth on each axis."""
         return self.bandwidth * (1.0 if self.scales is None else float(self.scales.max()))
 
+    def _suits_loops(self, targets: int, rtol: float, gradient: bool) -> bool:
+        """Whether the radial loops can take this call, and are worth loading for it."""
+        on_sphere, (count, dimensions) = isinstance(self.space, Sphere), self.points.shape
+        if not (
+            self._narrowest * max(rtol, _FINEST_RTOL) >= _VECTOR_ROUNDING if on_sphere else self.space == EUCLIDEAN
+        ):
+            return False
+        pair = (_BLOCK_AXIS_SECONDS * (1 + dimensions) + _BLOCK_ARC_SECONDS * on_sphere) * (1 + 2 * gradient)
+        return not self.device.machine.numpy_serves("radial", _BLOCK_CALL_SECONDS + count * targets * pair)
+
+    @lazy
+    def _narrowest(self) -> float:
+        return float(self.bandwidth.min()) * (1.0 if self.scales is None else float(self.scales.min()))
+
     @lazy
     def _log_heights(self) -> Array:
         with np.errstate(divide="ignore"):
@@ -121,6 +147,10 @@ class Mixture:
     @lazy
     def _block_sum(self) -> BlockwiseSum:
         return BlockwiseSum(self.points, self._log_heights, *self._terms[2:], self._profile, self.space)
+
+    @lazy
+    def _radial_sum(self) -> RadialSum:
+        return RadialSum(*self._terms, self._profile, self.space, logs=self._sums_logs)
 
     @lazy
     def _ball_sum(self) -> BallSum:

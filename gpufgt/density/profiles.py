@@ -7,6 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpufgt._arrays import Array, namespace
+from gpufgt._layouts.tails import EXPONENTIAL, GAUSSIAN, LINEAR, POLYNOMIAL
+from gpufgt._lazy import lazy
+
+_COSINE_TERMS = 8  # enough for rounding to be the only error
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,25 @@ class Profile:
     """The log of the kernel's integral in so many dimensions, over the volume of the unit ball of any norm."""
     slope: Callable[[Array], Array]
     """The derivative of log K, where K is positive."""
+    shape: int
+    """How the compiled loops work it out."""
     power: int | None = None
     inside: Callable[[Array], Array] = lambda r: 1.0
+    rim_power: int | None = None
+    """m, for the kernels (1 - r^2)^m."""
 
     @property
     def compact(self) -> bool:
         return self.power is None
+
+    @lazy
+    def series(self) -> np.ndarray:
+        """(2, k), highest power first: P and (g P)', where a POLYNOMIAL kernel is g P(g) for g = 1 - r^2."""
+        if self.shape == POLYNOMIAL and self.rim_power is None:
+            factor = interpolant(lambda g: self.inside(np.sqrt(1 - g)) / g, _COSINE_TERMS, 1.0)
+        else:
+            factor = np.eye(self.rim_power or 1)[0]
+        return np.stack([factor, np.polyder(np.r_[factor, 0.0])])
 
     def log(self, radii: Array) -> Array:
         """log K, as a new array."""
@@ -38,6 +55,23 @@ class Profile:
         return 1.0 if self.power is None else (-self.power * log_height) ** (1 / self.power)
 
 
+def interpolant(function: Callable[[np.ndarray], np.ndarray], terms: int, end: float) -> np.ndarray:
+    """The polynomial through `function` at Chebyshev nodes on (0, end), highest power first."""
+    series = np.polynomial.Chebyshev.interpolate(function, terms - 1, [0, end])
+    return series.convert(kind=np.polynomial.Polynomial).coef[::-1]
+
+
+def _rim_profile(power: int) -> Profile:
+    """(1 - r^2)^power."""
+    return Profile(
+        lambda d: sum(math.log(2 * k / (d + 2 * k)) for k in range(1, power + 1)),
+        lambda r: -2 * power * r / ((1 - r) * (1 + r)),
+        POLYNOMIAL,
+        inside=lambda r: ((1 - r) * (1 + r)) ** power,
+        rim_power=power,
+    )
+
+
 def _cosine_log_mass(dimensions: int) -> float:
     """By parts, (pi / 2) times the integral of cos(pi u / 2) (1 - u) ** d over [0, 1], from the cosine's series."""
     term, total = 1 / (dimensions + 1), 0.0
@@ -48,16 +82,16 @@ def _cosine_log_mass(dimensions: int) -> float:
 
 
 PROFILES = {
-    "gaussian": Profile(lambda d: d / 2 * math.log(2) + math.lgamma(d / 2 + 1), lambda r: -r, power=2),
-    "exponential": Profile(lambda d: math.lgamma(d + 1), lambda r: -1.0, power=1),
-    "tophat": Profile(lambda d: 0.0, lambda r: 0.0),
-    "epanechnikov": Profile(
-        lambda d: math.log(2 / (d + 2)), lambda r: -2 * r / ((1 - r) * (1 + r)), inside=lambda r: (1 - r) * (1 + r)
-    ),
-    "linear": Profile(lambda d: -math.log(d + 1), lambda r: -1 / (1 - r), inside=lambda r: 1 - r),
+    "gaussian": Profile(lambda d: d / 2 * math.log(2) + math.lgamma(d / 2 + 1), lambda r: -r, GAUSSIAN, power=2),
+    "exponential": Profile(lambda d: math.lgamma(d + 1), lambda r: -1.0, EXPONENTIAL, power=1),
+    "tophat": Profile(lambda d: 0.0, lambda r: 0.0, POLYNOMIAL, rim_power=0),
+    "epanechnikov": _rim_profile(1),
+    "biweight": _rim_profile(2),
+    "linear": Profile(lambda d: -math.log(d + 1), lambda r: -1 / (1 - r), LINEAR, inside=lambda r: 1 - r),
     "cosine": Profile(
         _cosine_log_mass,
         lambda r: -math.pi / 2 / namespace(r).tan(math.pi / 2 * (1 - r)),
+        POLYNOMIAL,
         inside=lambda r: namespace(r).sin(math.pi / 2 * (1 - r)),
     ),
 }

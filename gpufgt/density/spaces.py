@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import gammainc
+from scipy.special import betaincinv, gammainc
 
 from gpufgt._arrays import Array, namespace
 from gpufgt.density.profiles import Profile
@@ -70,11 +70,14 @@ class Norm:
         return math.exp((top - bottom + profile.log_mass(dimensions + 2) - profile.log_mass(dimensions)) / 2) / 3**0.5
 
     def draw_steps(self, random: np.random.RandomState, profile: Profile, shape: tuple[int, int]) -> np.ndarray:
-        """Draws (n, d) from a Gaussian or tophat kernel of bandwidth one. For p = 2 they are scikit-learn's."""
+        """Draws (n, d) from a Gaussian, tophat or biweight of bandwidth one. For p = 2 they are scikit-learn's."""
         steps = random.normal(size=shape)
         squares, half = (steps**2).sum(axis=1, keepdims=True), shape[1] / 2
         # Under every norm the Gaussian's squared radius is chi-squared, and its quantile is uniform.
-        radii = gammainc(half, squares / 2) ** (0.5 / half) if profile.compact else np.sqrt(squares)
+        if profile.rim_power:
+            radii = np.sqrt(betaincinv(half, 1 + profile.rim_power, gammainc(half, squares / 2)))
+        else:
+            radii = gammainc(half, squares / 2) ** (0.5 / half) if profile.compact else np.sqrt(squares)
         if self.p != 2:
             # Coordinates with the density exp(-|x| ** p) favour no direction under the p-norm.
             steps = random.uniform(-1, 1, shape) * (random.gamma(1 + 1 / self.p, size=shape)) ** (1 / self.p)
@@ -125,11 +128,20 @@ class Sphere:
         yield east / sizes * (xp.cos(latitudes) / widths[0])
 
     def embed(self, points: Array, sources: Array, widths: np.ndarray) -> tuple[Array, np.ndarray]:
-        xp = namespace(points)
-        latitudes, longitudes = points.T
+        return self.unit_vectors(points), np.ones(3)
+
+    def unit_vectors(self, places: Array) -> Array:
+        """(n, 3), from latitudes and longitudes (n, 2)."""
+        xp, (latitudes, longitudes) = namespace(places), places.T
         across = xp.cos(latitudes)
-        vectors = xp.stack([across * xp.cos(longitudes), across * xp.sin(longitudes), xp.sin(latitudes)], axis=1)
-        return vectors, np.ones(3)
+        return xp.stack([across * xp.cos(longitudes), across * xp.sin(longitudes), xp.sin(latitudes)], axis=1)
+
+    def along_axes(self, places: Array, slopes: Array) -> Array:
+        """Derivatives (n, 2) along latitude and longitude, from the gradients (n, 3) at the places' unit vectors."""
+        xp, (latitudes, longitudes), (x, y, z) = namespace(places), places.T, slopes.T
+        cosines, sines, across = xp.cos(longitudes), xp.sin(longitudes), xp.cos(latitudes)
+        north = z * across - (x * cosines + y * sines) * xp.sin(latitudes)
+        return xp.stack([north, (y * cosines - x * sines) * across], axis=1)
 
     def bound(self, sides: np.ndarray, widths: np.ndarray, sign: int) -> np.ndarray:
         chords = np.sqrt((sides * sides).sum(axis=0)) + sign * _CHORD_ROUNDING
@@ -150,7 +162,7 @@ class Sphere:
     def draw_near(
         self, random: np.random.RandomState, profile: Profile, centres: np.ndarray, spans: np.ndarray
     ) -> np.ndarray:
-        """One draw from the Gaussian or tophat kernel at each centre (n, 2), whose bandwidths are `spans` (n,)."""
+        """One draw from a Gaussian or compact kernel at each centre (n, 2), whose bandwidths are `spans` (n,)."""
         angles, rows = np.empty(len(centres)), np.arange(len(centres))
         while len(rows):
             # Draw as in a plane, up to the antipode, and keep the share by which the sphere's circle is shorter.
@@ -159,7 +171,8 @@ class Sphere:
                 angles[rows] = np.minimum(span, math.pi) * np.sqrt(shares)
             else:
                 angles[rows] = span * np.sqrt(-2 * np.log1p(shares * np.expm1(-0.5 * (math.pi / span) ** 2)))
-            rows = rows[random.uniform(size=len(rows)) > np.sinc(angles[rows] / math.pi)]
+            kept = np.sinc(angles[rows] / math.pi) * (profile.inside(angles[rows] / span) if profile.compact else 1.0)
+            rows = rows[random.uniform(size=len(rows)) > kept]
         return self.travel(centres, angles, random.uniform(0, 2 * math.pi, len(centres)))
 
     def travel(self, centres: np.ndarray, angles: np.ndarray, bearings: np.ndarray) -> np.ndarray:

@@ -87,6 +87,12 @@ __device__ inline double add_square(double total, double offset) {
     return UNFUSED ? __dadd_rn(total, __dmul_rn(offset, offset)) : fma(offset, offset, total);
 }
 
+// The square is rounded, and a factor that is a power of two adds no rounding, so ties on a sphere fall as in
+// scikit-learn.
+__device__ inline double add_scaled_square(double total, double offset, double factor) {
+    return fma(__dmul_rn(offset, offset), factor, total);
+}
+
 // Sharpness times the squared distance to a point.
 template <int DIM, bool UNFUSED>
 __device__ inline double point_square(const double* point, const double* target, const double* unit) {

@@ -12,6 +12,7 @@ KERNELS = {
     "exponential": lambda r: -r,
     "tophat": lambda r: np.log(1.0 * (r < 1)),
     "epanechnikov": lambda r: np.log((r < 1) * abs(1 - r**2)),
+    "biweight": lambda r: np.log((r < 1) * (1 - r**2) ** 2),
     "linear": lambda r: np.log((r < 1) * abs(1 - r)),
     "cosine": lambda r: np.log((r < 1) * abs(np.cos(np.pi / 2 * r))),
 }

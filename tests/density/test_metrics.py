@@ -123,7 +123,7 @@ def test_adaptive_scores_and_leave_one_out_among_many_points(kernel, p, device, 
     assert_logs_close(to_host(left_out)[rows], log_density(points, points[rows], exclude=rows, **options))
 
 
-@pytest.mark.parametrize("options", [{"kernel": "linear"}, {"metric": "manhattan"}, {"metric": "haversine"}])
+@pytest.mark.parametrize("options", [{"kernel": "linear", "metric": "chebyshev"}, {"metric": "manhattan"}])
 def test_a_narrow_kernel_meets_few_of_the_pairs(options, monkeypatch):
     points, pairs, whole = RandomState(0).rand(30_000, 2), [], BlockwiseSum._sum
     monkeypatch.setattr(BlockwiseSum, "_sum", lambda *a: pairs.append(len(a[1]) * len(a[2])) or whole(*a))
@@ -242,7 +242,7 @@ def test_bounds_and_periods(kernel, p):
     assert_logs_close(model.score_samples_loo()[:2], wanted, 1e-9)
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "tophat"])
+@pytest.mark.parametrize("kernel", ["gaussian", "tophat", "biweight"])
 @pytest.mark.parametrize("norm", [*NORMS, "haversine"])
 def test_samples_follow_the_density(norm, kernel):
     options = {"kernel": kernel, "bandwidth": 0.9}

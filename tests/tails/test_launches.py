@@ -5,6 +5,7 @@ import pytest
 
 from gpufgt._cuda.runtime import current_card
 from gpufgt._devices import choose_device
+from gpufgt.transform.tails.ball_tree import BallTree
 from gpufgt.transform.tails.peak import peak_bound
 from gpufgt.transform.tails.scan import scan_log_sums
 from gpufgt.transform.tails.tilted import tilted_log_sums
@@ -17,7 +18,7 @@ POINTS, WEIGHTS, WIDTHS = RNG.random((1500, 2)), RNG.random(1500), np.full(2, 0.
 def jobs(device):
     """For each kernel: a limit in seconds that its work here is well over, and that work."""
     xp, points, weights = device.xp, device.asarray(POINTS), device.asarray(WEIGHTS)
-    tree, rows = Tree(points, weights, WIDTHS, device), xp.arange(140)
+    tree, rows = BallTree(points, weights, WIDTHS, device), xp.arange(140)
     # Targets that meet nothing come before those that meet everything, and outnumber the card's warps.
     mixed = xp.concatenate([points[:130] + 50, points[:10]])
     few, columns, counts = points[:300], xp.ascontiguousarray(xp.tile(points, (4, 1)).T), xp.arange(1, 301)
@@ -33,7 +34,7 @@ def jobs(device):
     return {
         "tree_keys": (5e-6, lambda: Tree(points, weights, WIDTHS, device).geometry.points),
         "tree_leaves": (2e-6, lambda: Tree(points, weights, WIDTHS, device).geometry.high),
-        "ball_sums": (3e-4, lambda: tree.ball_sums(mixed, "epanechnikov", shift=True, exclude=rows)),
+        "ball_sums": (3e-4, lambda: tree.ball_sums(mixed, flat=False, shift=True, exclude=rows)),
         "gauss_sums": (3e-4, lambda: tree.gauss_sums(mixed, 1e-6, gradient=True, target_scales=weights[:140] + 1)),
         "log_sums": (3e-4, lambda: tree.log_sums(mixed, 1e-6, gradient=True, exclude=rows)),
         "tilted_sample": (5e-4, lambda: tilted_log_sums(tree, few / 4 + 2, 1e-6, True)),
@@ -94,11 +95,11 @@ def test_small_calls_never_wait(hostcuda, name):
 @pytest.mark.parametrize("walk", ["ball_sums", "gauss_sums", "log_sums"])
 def test_a_card_full_of_the_dearest_walks_keeps_the_limit(hostcuda, monkeypatch, walk):
     device = choose_device("cuda")
-    tree, targets = Tree(device.asarray(POINTS), device.asarray(WEIGHTS), 4 * WIDTHS, device), POINTS[:256]
+    tree, targets = BallTree(device.asarray(POINTS), device.asarray(WEIGHTS), 4 * WIDTHS, device), POINTS[:256]
     monkeypatch.setattr("gpufgt._cuda.runs.LAUNCH_SECONDS", 5e-4)
     with hostcuda.counting() as works:
         if walk == "ball_sums":
-            tree.ball_sums(targets, "epanechnikov", shift=True)
+            tree.ball_sums(targets, flat=False, shift=True)
         else:
             getattr(tree, walk)(targets, 0, gradient=True)
     card = current_card()

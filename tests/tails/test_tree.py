@@ -1,10 +1,9 @@
-"""The tree and its three walks, on every device."""
+"""The tree and its Gaussian walks, on every device."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.neighbors import KDTree
 
 from gpufgt._arrays import to_host
 from gpufgt._devices import CPU, choose_device
@@ -30,16 +29,6 @@ def scene(kind, dims, count=700, scaled=False, seed=0):
     return points, targets, weights, rng.uniform(0.4, 1.6, dims), scales
 
 
-def check_balls(tree, points, targets, weights, bandwidth, scales):
-    offsets = points - targets[:, None]
-    squares = ((offsets / bandwidth) ** 2).sum(axis=2) / (1 if scales is None else scales**2)
-    for kernel, terms in (("flat", squares <= 1), ("epanechnikov", np.maximum(1 - squares, 0))):
-        terms = terms * weights
-        wanted = np.column_stack([terms.sum(axis=1), np.einsum("ij,ijd->id", terms, offsets)])
-        assert_within(tree.ball_sums(targets, kernel, shift=True), wanted, 1e-10)
-        assert_within(tree.ball_sums(targets, kernel), wanted[:, 0], 1e-10)
-
-
 def check_gauss(tree, points, targets, weights, bandwidth, scales, eps, target_scales=None):
     values, gradients = direct_sum(points, targets, weights, bandwidth, scales, target_scales)
     lowest_peak = abs(weights).max(axis=0) if target_scales is not None else None
@@ -53,25 +42,6 @@ def check_gauss(tree, points, targets, weights, bandwidth, scales, eps, target_s
     both = to_host(tree.gauss_sums(targets, eps, gradient=True, target_scales=target_scales))
     assert_within(both[:, :, 0], values, allowed)
     assert_within(both[:, :, 1:], gradients, allowed[:, None] / narrowest)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("scaled", [False, True])
-def test_ball_sums(device, kind, scaled):
-    points, targets, weights, bandwidth, scales = scene(kind, 2, 1500, scaled)
-    check_balls(build(device, points, weights, bandwidth, scales), points, targets, weights, bandwidth, scales)
-
-
-@pytest.mark.parametrize(("step", "radius"), [(1.0, 5.0), (0.1, 0.5), (0.1, 0.3), (0.7, 3.5)])
-def test_points_on_the_sphere_fall_as_in_scikit_learn(device, step, radius):
-    points = np.random.default_rng(1).integers(0, 14, (900, 2)) * step
-    tree, targets = build(device, points, np.ones(900), np.full(2, radius)), points[:30]
-    closed, opened = (to_host(tree.ball_sums(targets, closed=flag)) for flag in (True, False))
-    single_leaf = KDTree(points, leaf_size=len(points))
-    np.testing.assert_array_equal(closed, single_leaf.query_radius(targets, radius, count_only=True))
-    distances = np.sqrt(((points - targets[:, None]) ** 2).sum(axis=2))
-    np.testing.assert_array_equal(opened, (distances < radius).sum(axis=1))
-    assert (closed > opened).any() or step != 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -153,7 +123,7 @@ def test_wide_and_narrow_sources_do_not_share_leaves(device):
 def test_a_tree_too_large_for_one_thread_holds_every_point_once():
     points = np.random.default_rng(7).random((70_001, 2))
     tree = Tree(points, np.arange(70_001.0), np.ones(2) * 2, CPU)
-    assert tree.ball_sums(points[:1])[0] == 70_001 * 35_000
+    np.testing.assert_array_equal(np.sort(tree.order), np.arange(70_001))
     assert Tree(points, np.ones(70_001), np.full(2, 1e-3), CPU).visited_share(points, 1e-6) < 0.004
 
 
@@ -162,7 +132,6 @@ def test_a_tree_too_large_for_one_thread_holds_every_point_once():
 def test_any_shape(kind, dims, count, scaled, seed):
     points, targets, weights, bandwidth, scales = scene(kind, dims, count, scaled, seed)
     tree = Tree(np.asfortranarray(points), weights, bandwidth, CPU, scales)
-    check_balls(tree, points, targets, weights, bandwidth, scales)
     check_gauss(tree, points, targets, weights[:, None], bandwidth, scales, 1e-5)
     wanted, narrowest = (direct_logs(points, targets, weights, bandwidth, scales), bandwidth / (5 if scaled else 1))
     assert_logs(tree.log_sums(targets, 1e-4, gradient=True), wanted, 1e-4, narrowest)

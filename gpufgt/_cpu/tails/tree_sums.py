@@ -1,23 +1,20 @@
 """Sums that walk the tree once for each target, with vectors across a leaf or a node's children."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import frozen, inline, jit
 from gpufgt._cpu.tails.tree import (
-    NO_ROWS,
     NOTHING,
-    add_square,
     child_entry,
     leaf_moments,
     leaf_squares,
     nearest_squares,
     unpack,
 )
-from gpufgt._layouts.tails import FANOUT, FANOUT_BITS, LEAF, STACK, TreeGeometry
+from gpufgt._layouts.tails import FANOUT, LEAF, STACK, TreeGeometry
 from gpufgt._threads import run_chunks
 
 ROUGH_TOLERANCE = 1e-7
@@ -31,26 +28,6 @@ def over_targets(job: Callable[[slice], None], tree: TreeGeometry, count: int) -
     worth_a_thread = max(4, 300_000 // tree.points.size)
     chunk = min(longest, max(worth_a_thread, count // 8))
     run_chunks(lambda start, stop: job(slice(start, stop)), count, chunk)
-
-
-def ball_sums(
-    tree: TreeGeometry,
-    weights: np.ndarray,
-    moments: np.ndarray,
-    unit: np.ndarray,
-    targets: np.ndarray,
-    excluded: np.ndarray | None,
-    limit: float,
-    curvature: float,
-    shift: bool,
-) -> np.ndarray:
-    out = np.empty((len(targets), 1 + shift * len(unit)))
-    arrays, targets = (*tree[:3], tree.starts, weights, moments, unit), frozen(targets)
-    places = NO_ROWS if excluded is None else excluded
-    over_targets(
-        lambda rows: _ball_sums(*arrays, targets[rows], places[rows], limit, curvature, out[rows]), tree, len(out)
-    )
-    return out
 
 
 def gauss_sums(
@@ -70,111 +47,6 @@ def gauss_sums(
         lambda rows: _gauss_sums(*arrays, targets[rows], factors[rows], limit, rough, out[rows]), tree, len(out)
     )
     return out
-
-
-@inline
-def _farthest_squares(low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray) -> Any:
-    total = simd.splat(low, 0.0)
-    for axis in range(len(unit)):
-        here = simd.item(target, axis)
-        reach = simd.maximum(simd.load(high, node) - here, here - simd.load(low, node))
-        total = add_square(total, reach * simd.item(unit, axis), True)
-        node += low.shape[1]
-    return total * simd.load(high, node)
-
-
-@inline
-def _accumulate(sums: np.ndarray, row: int, value: Any) -> None:
-    simd.store(sums, 4 * row, simd.load(sums, 4 * row) + value)
-
-
-@inline
-def _add_whole_nodes(
-    low: np.ndarray,
-    moments: np.ndarray,
-    node: int,
-    target: np.ndarray,
-    unit: np.ndarray,
-    curvature: float,
-    overhang: Any,
-    sums: np.ndarray,
-) -> None:
-    """Add those of four nodes whose `overhang` is not positive. Moments are in units, and so is the shift."""
-    stride, value = low.shape[1], simd.load(moments, node)
-    if curvature:
-        squares = simd.load(moments, 2 * stride + node)
-        for axis in range(len(unit)):
-            corner = (simd.load(low, axis * stride + node) - simd.item(target, axis)) * simd.item(unit, axis)
-            first = simd.load(moments, (3 + axis) * stride + node)
-            squares += corner * (corner * simd.load(moments, stride + node) + 2.0 * first)
-        value -= curvature * squares
-    _accumulate(sums, 0, simd.where_less(0.0, overhang, 0.0, value))
-    for axis in range(len(sums) - 1):
-        shift = value * (simd.load(low, axis * stride + node) - simd.item(target, axis)) * simd.item(unit, axis)
-        if not curvature:
-            shift += simd.load(moments, (3 + axis) * stride + node)
-        _accumulate(sums, 1 + axis, simd.where_less(0.0, overhang, 0.0, shift))
-
-
-@jit
-def _ball_sums(
-    points: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    starts: np.ndarray,
-    weights: np.ndarray,
-    moments: np.ndarray,
-    unit: np.ndarray,
-    targets: np.ndarray,
-    excluded: np.ndarray,
-    limit: float,
-    curvature: float,
-    out: np.ndarray,
-) -> None:
-    stack, terms, cut = np.empty(STACK, np.int64), np.empty(LEAF), np.empty(FANOUT)
-    target, sums = np.empty(len(unit)), np.empty((out.shape[1], 4))
-    # The Epanechnikov shift would need third moments, except where all of a node's points coincide.
-    moments_suffice = curvature == 0 or len(sums) == 1
-    for row in range(len(targets)):
-        for axis in range(len(unit)):
-            target[axis] = targets[row, axis]
-        sums[:] = 0
-        left_out = excluded[row] if len(excluded) else -1
-        left_out_leaf = left_out // LEAF
-        stack[0], depth = len(starts) - 1, 1
-        while depth:
-            depth -= 1
-            level, index = unpack(simd.item(stack, depth))
-            if level == 0:
-                leaf_squares(points, index, target, unit, True, terms)
-                if left_out_leaf == index:
-                    terms[left_out % LEAF] = np.inf
-                subtotal = simd.splat(terms, 0.0)
-                for lane in range(0, LEAF, 4):
-                    square = simd.load(terms, lane)
-                    term = simd.load(weights, index * LEAF + lane) * (1.0 - curvature * square)
-                    term = simd.where_less(limit, square, 0.0, term)
-                    simd.store(terms, lane, term)
-                    subtotal += term
-                _accumulate(sums, 0, subtotal)
-                for axis in range(len(sums) - 1):
-                    moment = leaf_moments(points, index, axis, target, terms)
-                    _accumulate(sums, 1 + axis, moment * simd.item(unit, axis))
-                continue
-            first = simd.item(starts, level - 1) + index * FANOUT
-            for lane in range(0, FANOUT, 4):
-                nearest = nearest_squares(low, high, first + lane, target, unit, True)
-                farthest = simd.maximum(_farthest_squares(low, high, first + lane, target, unit), nearest)
-                overhang = farthest - simd.minimum(farthest if moments_suffice else nearest, limit)
-                if left_out_leaf >> FANOUT_BITS * level == index:  # no child's moments may hold the point left out
-                    overhang = simd.splat(terms, 1.0)
-                _add_whole_nodes(low, moments, first + lane, target, unit, curvature, overhang, sums)
-                simd.store(cut, lane, simd.where_less(limit, nearest, 0.0, overhang))
-            for child in range(FANOUT):
-                simd.put(stack, depth, child_entry(level, index, child))
-                depth += simd.item(cut, child) > 0
-        for part in range(len(sums)):
-            out[row, part] = simd.total(simd.load(sums, 4 * part)) / (unit[part - 1] if part else 1.0)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Ball sums and cut-off Gaussian sums over the tree: kernels/tails/tree_sums.cu."""
+"""Cut-off Gaussian sums over the tree: kernels/tails/tree_sums.cu."""
 
 import cupy
 
@@ -8,26 +8,6 @@ from gpufgt._cuda.tails.tree import launch_walks, node_arguments
 from gpufgt._layouts.tails import TreeGeometry
 
 _COLUMNS_A_WARP = 4
-
-
-def ball_sums(
-    tree: TreeGeometry,
-    weights: Array,
-    moments: Array,
-    unit: Array,
-    targets: Array,
-    excluded: Array | None,
-    limit: float,
-    curvature: float,
-    shift: bool,
-) -> Array:
-    count, dimensions = targets.shape
-    out = cupy.empty((count, 1 + shift * dimensions))
-    arrays = *tree[:4], *node_arguments(tree), weights, moments, unit
-    function = kernel("tails/tree_sums", "ball_sums", dimensions)
-    wanted = targets, excluded, limit, curvature, shift, out
-    launch_walks(function, tree, count, 2 + dimensions, 1 + 2 * dimensions, *arrays, *wanted)
-    return out
 
 
 def gauss_sums(

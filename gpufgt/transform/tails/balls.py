@@ -2,15 +2,19 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
 from gpufgt.transform.core.magnitudes import split_into_tiers
+from gpufgt.transform.core.pairs import Pairs
+from gpufgt.transform.tails.ball_tree import BallTree
 from gpufgt.transform.tails.small_card import Chunks, Staged
-from gpufgt.transform.tails.tree import BallKernel, Tree
+
+BallKernel = Literal["flat", "epanechnikov"]
 
 
 class BallMoments(NamedTuple):
@@ -27,11 +31,41 @@ class BallMoments(NamedTuple):
             return device.xp.log(self.table[:, 0]) + self.exponents * math.log(2)
 
 
+class Tiers:
+    """Sources (n, d) with weights of any range, as a tree for each tier of moderate weights.
+
+    Takes checked arrays, as `LogSum` does: weights are not negative, or with `logs` are natural logs.
+    """
+
+    def __init__(
+        self, sources: Array, weights: Array, bandwidth: np.ndarray, device: Device, scales: Array | None, logs: bool
+    ) -> None:
+        self.sources, self.bandwidth, self.device = device.asarray(sources, np.float64), bandwidth, device
+        self.scales = None if scales is None else device.asarray(scales, np.float64)
+        self.exponents, self.heights = zip(*split_into_tiers(device.asarray(weights, np.float64), logs), strict=True)
+        """Rising: the weights are the sum of 2 ** exponent * heights."""
+
+    @lazy
+    def trees(self) -> list[BallTree | Chunks[BallTree]]:
+        """On a card that is too small, each is built in chunks."""
+        return self._build(sort=True)
+
+    @lazy
+    def unsorted_trees(self) -> list[BallTree | Chunks[BallTree]]:
+        """Quick to build, for so few targets that they may as well meet every source."""
+        return self._build(sort=False)
+
+    def _build(self, sort: bool) -> list[BallTree | Chunks[BallTree]]:
+        card = self.device.card if isinstance(self.device, Staged) else None
+        build = partial(_tree, self.bandwidth, card or self.device, sort)
+        arrays = [(self.sources, heights, self.scales) for heights in self.heights]
+        return [Chunks(card, build, *each) if card else build(*each) for each in arrays]
+
+
 class BallSum:
     """sum_j w_j k(r_j) over r_j = |(t - s_j) / bandwidth| / scale_j <= 1, with k = 1 (flat) or 1 - r^2.
 
-    Takes checked arrays, as `LogSum` does: weights are not negative, or with `logs` are natural logs. Unless
-    `closed`, points on the sphere are left out. Use it inside `device.scope()`.
+    Takes what `Tiers` does. Unless `closed`, points on the sphere are left out. Use it inside `device.scope()`.
     """
 
     def __init__(
@@ -46,16 +80,8 @@ class BallSum:
         closed: bool,
         logs: bool = False,
     ) -> None:
-        self._device, self._kernel, self._closed = device, kernel, closed
-        sources, weights = device.asarray(sources, np.float64), device.asarray(weights, np.float64)
-        scales = None if source_scales is None else device.asarray(source_scales, np.float64)
-        self._tiers: list[tuple[int, Tree | Chunks[Tree]]] = []
-        for exponent, heights in split_into_tiers(weights, logs):
-            if isinstance(device, Staged):
-                build = partial(_tree, bandwidth, device.card)
-                self._tiers.append((exponent, Chunks(device.card, build, sources, heights, scales)))
-            else:
-                self._tiers.append((exponent, _tree(bandwidth, device, sources, heights, scales)))
+        self._device, self._flat, self._closed = device, kernel == "flat", closed
+        self._tiers = Tiers(sources, weights, bandwidth, device, source_scales, logs)
 
     def evaluate(self, targets: Array, *, shift: bool = False, exclude: Array | None = None) -> Array:
         """The log of the sum, (m,). With `shift`, (m, 1 + d): then the mean of s_j - t under its terms, or zero.
@@ -72,22 +98,28 @@ class BallSum:
 
     def moments(self, targets: Array, *, shift: bool = False, exclude: Array | None = None) -> BallMoments:
         """The sums themselves."""
-        xp, targets = self._device.xp, self._device.asarray(targets, np.float64)
-        exponents: Array = float(self._tiers[0][0])
-        table = self._walk(self._tiers[0][1], exclude, targets, shift)
-        for exponent, tree in self._tiers[1:]:
-            heavier = self._walk(tree, exclude, targets, shift)
+        xp, tiers, targets = self._device.xp, self._tiers, self._device.asarray(targets, np.float64)
+        pairs = Pairs(tiers.sources, targets, tiers.bandwidth, tiers.scales)
+        outputs = len(tiers.heights) * (1 + shift * targets.shape[1])
+        if not isinstance(self._device, Staged) and pairs.serve(self._device, "balls", outputs):
+            tables = (pairs.ball_sums(each, self._flat, self._closed, shift, exclude) for each in tiers.heights)
+        else:
+            tables = (self._walk(tree, exclude, targets, shift) for tree in tiers.trees)
+        exponents: Array = float(tiers.exponents[0])
+        table = next(tables)
+        for exponent, heavier in zip(tiers.exponents[1:], tables, strict=True):
             raised = xp.where(heavier[:, 0] > 0, float(exponent), exponents)
             table, exponents = heavier + table * xp.exp2(exponents - raised)[:, None], raised
         return BallMoments(table, exponents)
 
-    def _walk(self, tree: Tree | Chunks[Tree], exclude: Array | None, targets: Array, shift: bool) -> Array:
-        width = 1 + shift * targets.shape[1]
+    def _walk(self, tree: BallTree | Chunks[BallTree], exclude: Array | None, targets: Array, shift: bool) -> Array:
         if isinstance(tree, Chunks):
-            return tree.reduce(partial(self._walk, shift=shift), np.add, np.zeros(width), exclude, targets)
-        sums = tree.ball_sums(targets, self._kernel, closed=self._closed, shift=shift, exclude=exclude)
-        return sums.reshape(len(targets), width)
+            empty = np.zeros(1 + shift * targets.shape[1])
+            return tree.reduce(partial(self._walk, shift=shift), np.add, empty, exclude, targets)
+        return tree.ball_sums(targets, flat=self._flat, closed=self._closed, shift=shift, exclude=exclude)
 
 
-def _tree(bandwidth: np.ndarray, device: Device, sources: Array, weights: Array, scales: Array | None) -> Tree:
-    return Tree(sources, weights, bandwidth, device, scales)
+def _tree(
+    bandwidth: np.ndarray, device: Device, sort: bool, sources: Array, weights: Array, scales: Array | None
+) -> BallTree:
+    return BallTree(sources, weights, bandwidth, device, scales, sort=sort)

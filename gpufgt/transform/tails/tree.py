@@ -7,7 +7,6 @@ Everything here takes checked arrays that lie on the tree's device, and runs ins
 import copy
 import math
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from gpufgt._layouts.tails import FANOUT, LEAF, LOWEST, MAX_POINTS, UNIT, UNNOTI
 from gpufgt._lazy import lazy
 from gpufgt._plan.planner import direct_cost
 from gpufgt.transform.core.magnitudes import moderate_columns, restore_columns
-
-BallKernel = Literal["flat", "epanechnikov"]
 
 _SKIPPED_SHARE = 0.9  # of a log sum's tolerance; the rest covers rounding
 _PROBE_TARGETS, _PROBE_LEAVES = 24, 512
@@ -52,7 +49,8 @@ class Tree:
 
     Cuts fall at medians, so the depth is log n whatever the outliers, offsets and duplicates. The tree
     keeps its own copies. Build it once and query it as often as needed. Only `gauss_sums` takes k > 1.
-    With `logs` the weights are natural logs, and only `log_sums` applies.
+    With `logs` the weights are natural logs, and only `log_sums` applies. Unless `sort`, the points stay in
+    their order, which is quick to build and prunes next to nothing.
     """
 
     def __init__(
@@ -64,6 +62,7 @@ class Tree:
         scales: Array | None = None,
         *,
         logs: bool = False,
+        sort: bool = True,
     ) -> None:
         if len(points) > MAX_POINTS:
             raise ValueError(f"a tree holds at most {MAX_POINTS} points, not {len(points)}")
@@ -73,7 +72,7 @@ class Tree:
 
         points = device.asarray(points, np.float64)
         scales = None if scales is None else device.asarray(scales, np.float64)
-        self.order = device.tails.kd_order(points, self.unit, scales, LEAF)
+        self.order = device.tails.kd_order(points, self.unit, scales, LEAF) if sort else device.xp.arange(self.count)
         blocks, low, high = device.tails.gather_leaves(points, scales, self.order)
         self._counts = [len(blocks)]
         while self._counts[-1] > 1:
@@ -94,50 +93,9 @@ class Tree:
 
     def _weigh(self, weights: Array, logs: bool) -> None:
         self._logs = logs
-        self._moments: dict[BallKernel, Array] = {}
         columns = self.device.asarray(weights, np.float64).reshape(self.count, -1)
         self._weights = self.device.xp.full((columns.shape[1], self._counts[0] * LEAF), -np.inf if logs else 0.0)
         self._weights[:, : self.count] = columns.take(self.order, axis=0).T
-
-    def ball_sums(
-        self,
-        targets: Array,
-        kernel: BallKernel = "flat",
-        *,
-        closed: bool = True,
-        shift: bool = False,
-        exclude: Array | None = None,
-    ) -> Array:
-        """sum_j w_j k(r_j) over r_j <= 1, exactly, with k = 1 (flat) or 1 - r^2 (Epanechnikov): (m,).
-
-        With `shift` the result is (m, 1 + d): that sum, then sum_j w_j k(r_j) (s_j - t), so that a
-        mean-shift step is `result[:, 1:] / result[:, :1]`. As in scikit-learn, `closed=True` keeps points
-        on the sphere (`MeanShift`), and `closed=False` leaves them out (the tophat density). `exclude` (m,)
-        names one source to leave out at each target. Weights must be moderate and not negative: `balls.BallSum`
-        takes any. The work follows the number of points near the sphere, and for the Epanechnikov shift the
-        number of distinct points inside it.
-        """
-        radius, unit = self._ball
-        flat = kernel == "flat"
-        limit = radius * radius
-        while not (closed and flat) and math.sqrt(limit) >= radius:
-            limit = math.nextafter(limit, 0)
-        if kernel not in self._moments:
-            with np.errstate(over="ignore", invalid="ignore"):  # in nodes too wide to lie inside any ball
-                self._moments[kernel] = self._node_moments(flat)
-        sums = self.device.tails.ball_sums(
-            self.geometry,
-            self._weights[0],
-            self._moments[kernel],
-            unit,
-            self.device.asarray(targets, np.float64),
-            None if exclude is None else self.places[exclude],
-            limit,
-            0.0 if flat else 1 / radius**2,
-            shift,
-        )
-        sums[:, 0] = self.device.xp.maximum(sums[:, 0], 0.0)
-        return sums if shift else sums[:, 0]
 
     def log_sums(
         self,
@@ -235,15 +193,6 @@ class Tree:
         places[self.order] = self.device.xp.arange(self.count)
         return places
 
-    @lazy
-    def _ball(self) -> tuple[float, Array]:
-        """A radius and the factors on offsets that go with it.
-
-        With one bandwidth for all axes the factor is a power of two, so a tie on the sphere stays a tie.
-        """
-        radius = math.frexp(self.bandwidth[0])[0]
-        return radius, self.device.asarray(radius / self.bandwidth)
-
     def _cutoff(self, eps: float) -> float:
         """The square of the distance, in units, beyond which all sources together add under eps * P / 2.
 
@@ -290,30 +239,3 @@ class Tree:
     def _children(self, nodes: Array, level: int) -> Array:
         below = nodes[..., int(self._starts[level - 1]) : int(self._starts[level])]
         return below.reshape(*nodes.shape[:-1], -1, FANOUT)
-
-    def _node_moments(self, flat: bool) -> Array:
-        """(3 + d, nodes): the sums of w, q, q |x|^2 and q x, for offsets x from each node's low corner.
-
-        q is w for the flat kernel, and w / scale^2 for Epanechnikov's.
-        """
-        xp, points, low, unit = self.device.xp, self.geometry.points, self.geometry.low[:-1], self._ball[1]
-        weights = self._weights[0].reshape(-1, LEAF)
-        pulls = weights if flat else weights * points[:, -1]
-        leaves = xp.zeros((3 + len(low), len(points)))
-        leaves[0], leaves[1] = weights.sum(axis=1), pulls.sum(axis=1)
-        for axis in range(len(low)):
-            offsets = (points[:, axis] - low[axis, self._level(0), None]) * unit[axis]
-            leaves[3 + axis] = (pulls * offsets).sum(axis=1)
-            if not flat:
-                leaves[2] += (pulls * offsets * offsets).sum(axis=1)
-
-        def merge(children: Array, level: int) -> Array:
-            corners = self._children(low, level)
-            steps = (corners - low[:, self._level(level), None]) * unit[:, None, None]
-            steps = xp.where(corners < np.inf, steps, 0.0)
-            moved = children.copy()
-            moved[3:] += children[1] * steps
-            moved[2] += (steps * (children[3:] + moved[3:])).sum(axis=0)
-            return moved.sum(axis=-1)
-
-        return self._climb(leaves, 0.0, merge)
