@@ -16,7 +16,7 @@ import numpy as np
 from gpufgt._arrays import Array, namespace, to_host
 from gpufgt._devices import Device
 from gpufgt._plan.lattice import AXES
-from gpufgt._points import Points
+from gpufgt._points import ALL, Points
 from gpufgt.density.domain import MAX_IMAGES, Domain
 from gpufgt.density.isj import isj_bandwidths, normal_factor
 from gpufgt.density.mixture import Mixture
@@ -26,12 +26,14 @@ from gpufgt.density.weights import log_other_shares, normalize
 from gpufgt.transform.tails.means import KernelMeans
 
 _SEARCH_RTOL = 1e-4  # for each point; the errors mostly cancel in the mean likelihood, which is all that counts
-_SLOPE_RTOL = 0.1  # a walk's bound on what it skips is far from tight, most of all in many dimensions
+_SLOPE_RTOL = 1.0  # a walk's bound on what it skips is far from tight, most of all in many dimensions
 _FAINTEST_SHARE = 1e-100  # of the weight; fainter rows have no say
 _SHARED_WEIGHT = 0.9  # what must be left of the weight, without their piles, for axes to be searched together
 _SWEEPS = 3
 _MOST_SEARCH_IMAGES = MAX_IMAGES / 100
 _SETTLED = 1e-4  # a gain in the mean log-density that is not worth another pass
+_CURVATURE = 0.15  # of the loss along the log of one bandwidth, for normal data in four to ten dimensions
+_SCOUT_ROWS = 2000
 _DOUBTFUL_FACTOR, _STRONG_EVIDENCE = 1.5, 8.0  # narrower than the plug-in rule; in the log-likelihood of all rows
 _WIDEST_PLUG_IN = 1.08  # times the normal reference rule, which no density's best bandwidth passes by more
 
@@ -83,18 +85,21 @@ class _Likelihood:
         logs = self._domain.log_density(mixture, targets, _SEARCH_RTOL, exclude=self._own)
         return -float((self._votes * self._device.xp.logaddexp(self._scores(logs, bandwidth), self._floor)).sum())
 
-    def with_slopes(self, bandwidth: np.ndarray) -> tuple[float, np.ndarray]:
-        """The loss, and its derivatives by the logs of the bandwidths."""
-        xp, targets = self._device.xp, self._sources[: len(self._own)]
+    def with_slopes(self, bandwidth: np.ndarray, rows: slice) -> tuple[float, np.ndarray]:
+        """The loss at some of the rows, and its derivatives by the logs of the bandwidths."""
+        xp, own = self._device.xp, self._own[rows]
+        targets, votes = self._sources.take(own, axis=0), normalize(self._votes[rows])
         mixture = _Spreads(self._sources, self._weights, bandwidth, self._device)
-        table = self._domain.log_density(mixture, targets, _SLOPE_RTOL, gradient=True, exclude=self._own, odd=False)
-        scores, slopes = self._scores(table[:, 0], bandwidth), table[:, 1:] - 1
+        table = self._domain.log_density(mixture, targets, _SLOPE_RTOL, gradient=True, exclude=own, odd=False)
+        scores, slopes = self._scores(table[:, 0], bandwidth, rows), table[:, 1:] - 1
         for axis, cells in self._cells.items():
-            wider, narrower = (_log_lattice_mass(cells / bandwidth[axis] * math.exp(step)) for step in (-0.02, 0.02))
+            wider, narrower = (
+                _log_lattice_mass(cells[rows] / bandwidth[axis] * math.exp(step)) for step in (-0.02, 0.02)
+            )
             slopes[:, axis] -= (wider - narrower) / 0.04
-        totals = xp.logaddexp(scores, self._floor)
-        slopes *= (self._votes * xp.exp(scores - totals))[:, None]
-        return -float((self._votes * totals).sum()), -to_host(slopes.sum(axis=0))
+        totals = xp.logaddexp(scores, self._floor[rows])
+        slopes *= (votes * xp.exp(scores - totals))[:, None]
+        return -float((votes * totals).sum()), -to_host(slopes.sum(axis=0))
 
     def best(self, start: np.ndarray, directions: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """The best bandwidth near `start`. Each row of `directions` marks axes that share a factor within `limits`."""
@@ -102,14 +107,18 @@ class _Likelihood:
         def bandwidth_at(factors: np.ndarray) -> np.ndarray:
             return start * np.exp(np.log(factors) @ directions)
 
-        def with_slopes(factors: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slopes = self.with_slopes(bandwidth_at(factors))
+        def with_slopes(rows: slice, factors: np.ndarray) -> tuple[float, np.ndarray]:
+            value, slopes = self.with_slopes(bandwidth_at(factors), rows)
             return value, directions @ slopes
 
         # Up to three dimensions a pass without slopes is near-linear. Above that, slopes come almost free.
-        if len(start) > AXES:
-            return bandwidth_at(search_by_slopes(with_slopes, np.ones(len(limits)), limits, _SETTLED))
-        return bandwidth_at(search_by_values(lambda each: self(bandwidth_at(each)), np.ones(len(limits)), limits))
+        factors, count, curvature = np.ones(len(limits)), len(self._own), _CURVATURE * directions[0].sum()
+        if len(start) <= AXES:
+            return bandwidth_at(search_by_values(lambda each: self(bandwidth_at(each)), factors, limits))
+        if count > 2 * _SCOUT_ROWS:  # A few rows, scored against all, do most of the way.
+            scouts = partial(with_slopes, slice(None, None, count // _SCOUT_ROWS))
+            factors = search_by_slopes(scouts, factors, limits, _SETTLED, curvature)
+        return bandwidth_at(search_by_slopes(partial(with_slopes, ALL), factors, limits, _SETTLED, curvature))
 
     def unless_by_chance(
         self, best: np.ndarray, reference: np.ndarray, plug_in: Callable[[], np.ndarray]
@@ -122,10 +131,9 @@ class _Likelihood:
         wider = np.where(wider > _DOUBTFUL_FACTOR * best, wider, best)
         return wider if (wider > best).any() and (self(wider) - self(best)) * self.worth < _STRONG_EVIDENCE else best
 
-    def _scores(self, logs: Array, bandwidth: np.ndarray) -> Array:
-        return (
-            logs - self._log_rest - sum(_log_lattice_mass(each / bandwidth[axis]) for axis, each in self._cells.items())
-        )
+    def _scores(self, logs: Array, bandwidth: np.ndarray, rows: slice = ALL) -> Array:
+        lattice = sum(_log_lattice_mass(cells[rows] / bandwidth[axis]) for axis, cells in self._cells.items())
+        return logs - self._log_rest[rows] - lattice
 
 
 def likeliest_bandwidths(

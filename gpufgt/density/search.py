@@ -19,17 +19,26 @@ def search_by_values(loss: Callable[[np.ndarray], float], start: np.ndarray, lim
 
 
 def search_by_slopes(
-    loss: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray, limits: np.ndarray, enough: float
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    limits: np.ndarray,
+    enough: float,
+    curvature: float | None = None,
 ) -> np.ndarray:
-    """The same for a loss that also gives its slopes along the logs. It ends once steps gain less than `enough`."""
+    """The same for a loss that also gives its slopes along the logs. It ends once steps gain less than `enough`.
+
+    Given the loss's usual `curvature`, it takes Newton's step first, and ends where the slopes promise no more.
+    """
     scale, reached = 0.0, []
 
     def scaled(bandwidth: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal scale
         value, slopes = loss(bandwidth)
         if not scale:  # The first step is as long as the slope.
-            scale = _FIRST_STEP / max(float(abs(slopes).max()), enough)
+            scale = 1 / max(float(abs(slopes).max()) / _FIRST_STEP, curvature or enough)
             reached.append(value)
+        if curvature and slopes @ slopes < 2 * curvature * enough and value <= reached[-1]:
+            slopes = np.zeros(len(slopes))  # which the search takes for the end
         return scale * value, scale * slopes
 
     def stop_if_flat(intermediate_result: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufgt._arrays import to_host
+from gpufgt._arrays import Array, to_host
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES
@@ -35,6 +35,7 @@ class _LeaveOneOut:
             device.asarray(each) for each in (rows, points[rows], data.outputs[rows])
         )
         self._votes = device.asarray(data.votes[rows, None] / data.votes[rows].sum() / data.outputs.shape[1])
+        self._ends = device.asarray(np.stack([data.outputs.min(axis=0), data.outputs.max(axis=0)]))
         self._degree, self._device = degree, device
 
     def __call__(self, bandwidth: np.ndarray) -> float:
@@ -43,7 +44,7 @@ class _LeaveOneOut:
     def measure(self, bandwidth: np.ndarray) -> tuple[float, float]:
         """The loss, and the share of rows whose neighbours together weigh less than half as much as the row."""
         table = self._smoother(bandwidth).predict(self._targets, _RTOL, self._rows)
-        squares = float((self._votes * (table[:, 1:] - self._truth) ** 2).sum())
+        squares = float((self._votes * (self._capped(table[:, 1:]) - self._truth) ** 2).sum())
         return math.log(squares + _NO_ERROR), float((table[:, 0] < self._lonely_log).mean())
 
     def with_slopes(self, bandwidth: np.ndarray) -> tuple[float, np.ndarray]:
@@ -54,16 +55,22 @@ class _LeaveOneOut:
             targets, rows = self._targets[piece], self._rows[piece]
             means = smoother.means.walk(targets, rtol, linear, rows)
             planes = Planes(means, smoother.stretch) if linear else None
-            misses = (planes.predictions() if planes else means.values) - self._truth[piece]
-            costs = 2 * self._votes[piece] * misses
+            predictions = planes.predictions() if planes else means.values
+            capped = self._capped(predictions)
+            misses = capped - self._truth[piece]
+            costs = 2 * self._votes[piece] * misses * (capped == predictions)
             if planes:
                 forms = planes.influence(costs)
             else:  # A source moves a mean by its share times its distance from that mean.
                 level = (costs * means.values).sum(axis=1, keepdims=True)
                 forms = xp.concatenate([-level, xp.zeros(targets.shape), costs], axis=1)[:, None]
-            squares += float((costs * misses).sum()) / 2
+            squares += float((self._votes[piece] * misses**2).sum())
             slopes += to_host(smoother.means.spreads(targets, rtol, rows, forms)[:, 1:].sum(axis=0))
         return math.log(squares), slopes / squares
+
+    def _capped(self, predictions: Array) -> Array:
+        """Within the outputs' range, or a plane's wild guess at one lonely row would decide the bandwidth."""
+        return self._device.xp.clip(predictions, *self._ends)
 
     def _smoother(self, bandwidth: np.ndarray) -> Smoother:
         points, outputs, log_weights = self._data
@@ -118,13 +125,13 @@ def _scan(
     measure: Callable[[np.ndarray], tuple[float, float]], widest: np.ndarray, limits: np.ndarray
 ) -> list[tuple[float, np.ndarray]]:
     """Losses and their bandwidths, from `widest` down to where most rows have no neighbours."""
-    tries, bandwidth, step = [], np.clip(widest, *limits.T), _SCAN_STEP
+    tries, bandwidth = [], np.clip(widest, *limits.T)
     while True:
         value, lonely = measure(bandwidth)
         tries.append((value, bandwidth))
         if lonely > 0.5 or (bandwidth <= limits[:, 0]).all():
             return tries
-        bandwidth = np.maximum(bandwidth / step, limits[:, 0])
+        bandwidth = np.maximum(bandwidth / _SCAN_STEP, limits[:, 0])
 
 
 def _best(tries: list[tuple[float, np.ndarray]]) -> np.ndarray:

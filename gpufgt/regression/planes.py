@@ -35,7 +35,7 @@ class Planes:
         ridge = _RIDGE * (1 + sum(spread[axis, axis] for axis in axes))
         ridge += _RIDGE_PER_SQUARED_DISTANCE * (delta * delta).sum(axis=0)
         spread -= delta[:, None] * delta
-        self._spread, self._inverse = spread, _invert(spread, ridge)
+        self._spread, self._ridge, self._inverse = spread, ridge, _invert(spread, ridge)
         self._leverage = self._solve(delta)
 
     def predictions(self) -> Array:
@@ -53,8 +53,10 @@ class Planes:
         gain = sum(abs(self._inverse[axis, axis]) for axis in range(dimensions))
         leverage = _norm(_times(self._inverse, self._delta)) + gain * of_delta
         slopes = xp.stack([_norm(_times(self._inverse, pull)) for pull in self._pulls]) + gain * of_pulls
-        # The filter is a sum of _ROUNDS powers of the inverse, and the p-th power has p factors that can change.
-        moves = _ROUNDS * (leverage * of_pulls + slopes * of_delta + (_ROUNDS + 1) / 2 * leverage * slopes * of_spread)
+        # The filter is the sum of ridge^(p - 1) inverse^p over the rounds, and term p has p factors that can change.
+        later = xp.minimum(self._ridge * gain, 1.0)
+        moves = (1 + (_ROUNDS - 1) * later) * (leverage * of_pulls + slopes * of_delta)
+        moves += (1 + sum(range(2, _ROUNDS + 1)) * later) * leverage * slopes * of_spread
         return xp.where(gain * of_spread < 0.1, tolerance * levels + 2 * moves, np.inf).T
 
     def influence(self, costs: Array) -> Array:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.random import RandomState
 from numpy.testing import assert_allclose
 
-from gpufgt import KernelDensity
+from gpufgt import KernelDensity, gaussian_kde
 from tests.density.reference import log_density
 
 POINTS = RandomState(0).randn(400, 2)
@@ -21,6 +21,34 @@ def test_it_maximises_the_leave_one_out_likelihood_on_each_axis(device):
     factors = [(1, 1), (1.3, 1), (0.75, 1), (1, 1.3), (1, 0.75)]
     scores = [log_density(points, points, bandwidth * each, exclude=range(150)).mean() for each in factors]
     assert np.argmax(scores) == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"bounds": [(0, None), None, None, None]}], ids=["free", "bounded"])
+def test_it_follows_slopes_to_the_maximum_in_many_dimensions(options):
+    points = np.abs(RandomState(0).randn(4500 if not options else 500, 4)) * [1, 10, 1, 1]
+    points[:, 2] += points[:, 3] ** 2
+    bandwidth = auto(points, **options)
+    factors = [np.ones(4), *(1 + step * row for row in np.eye(4) for step in (-0.25, 0.3))]
+    models = [KernelDensity(bandwidth=bandwidth * each, rtol=1e-3, **options).fit(points) for each in factors]
+    # The floor stands for the search's own, which keeps the loneliest rows from deciding.
+    floor = -np.log(len(points) * 10 * np.pi**4) - np.log1p((points / [1, 10, 1, 1] - 0.7) ** 2).sum(axis=1)
+    assert np.argmax([np.logaddexp(model.score_samples_loo(), floor).mean() for model in models]) == 0
+
+
+@pytest.mark.parametrize("dims", [1, 2, 4])
+def test_gaussian_kde_gets_the_likeliest_factor(dims):
+    random = RandomState(0)
+    white = random.uniform(-1, 1, (300, dims)) + 4 * random.randint(2, size=(300, 1))
+    kde = gaussian_kde((white @ (np.eye(dims) + 3)).T, "auto")
+    points = np.linalg.solve(np.linalg.cholesky(kde.covariance), kde.dataset).T
+    scores = [log_density(points, points, np.full(dims, each), exclude=range(300)).mean() for each in (1, 1.3, 0.75)]
+    assert np.argmax(scores) == 0
+
+
+def test_chance_clumps_do_not_narrow_it_but_real_modes_do():
+    assert 1.5 < auto(np.random.default_rng(0).normal(0, 5, (200, 1)))[0] < 2.1
+    modes = POINTS[:60, :1] + 8 * (np.arange(60) % 4)[:, None]
+    assert auto(modes)[0] < 1.1
 
 
 def test_it_follows_the_scale_of_each_axis():

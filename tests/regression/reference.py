@@ -19,7 +19,7 @@ def predict(points, y, targets, bandwidth, degree=0, weights=None, leave_out=Fal
     """Degree 1 follows docs/regression.md, or is plain least squares without `ridge`."""
     spans = np.ptp(points if weights is None else points[weights > 0], axis=0)
     unit = np.where(spans > 0, np.minimum(bandwidth, spans), np.inf)
-    results = []
+    results, y = [], y - (middle := np.median(y, axis=0))
     for row, target in enumerate(targets):
         p = shares(points, target, bandwidth, weights, row if leave_out else None)
         level = p @ y
@@ -32,7 +32,7 @@ def predict(points, y, targets, bandwidth, degree=0, weights=None, leave_out=Fal
             gains = sum(r**power / (variances + r) ** (power + 1) for power in range(4))
             level = level + (delta @ directions * gains) @ directions.T @ (centred.T * p) @ (y - level)
         results.append(level)
-    return np.array(results)
+    return middle + np.array(results)
 
 
 def assert_predictions(got, wanted, y, rtol=1e-6):

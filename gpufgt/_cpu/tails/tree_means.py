@@ -1,6 +1,7 @@
 """Kernel-weighted means that walk the tree, most promising node first, once for each target."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -57,10 +58,50 @@ def _possible_share(bound: float, top: float, log_mass: float) -> float:
 
 
 @inline
-def _largest(terms: np.ndarray) -> float:
-    peaks = simd.load(terms, 0)
-    for lane in range(4, LEAF, 4):
-        peaks = simd.maximum(peaks, simd.load(terms, lane))
+def _place_leaf(
+    points: np.ndarray,
+    leaf: int,
+    density: np.ndarray,
+    anchors: np.ndarray,
+    beyond: np.ndarray,
+    row: int,
+    factors: np.ndarray,
+    squares: np.ndarray,
+) -> float:
+    """Write a leaf's offsets among the factors, and its anchored squares. Returns the largest of those."""
+    dimensions, largest = len(density), simd.splat(points, 0.0)
+    for half in range(0, LEAF, 16):
+        a = b = c = d = simd.splat(points, 0.0)
+        for axis in range(dimensions):
+            simd.short_loop()
+            here, past = simd.item(anchors, row * dimensions + axis), simd.item(beyond, row * dimensions + axis)
+            at, scale = (leaf * (dimensions + 1) + axis) * LEAF + half, simd.item(density, axis)
+            e, f = (simd.load(points, at) - here) * scale, (simd.load(points, at + 4) - here) * scale
+            g, h = (simd.load(points, at + 8) - here) * scale, (simd.load(points, at + 12) - here) * scale
+            a, b = a + e * (e + 2 * past), b + f * (f + 2 * past)
+            c, d = c + g * (g + 2 * past), d + h * (h + 2 * past)
+            _store_four(factors, (1 + axis) * LEAF + half, e + past, f + past, g + past, h + past)
+        _store_four(squares, half, a, b, c, d)
+        largest = simd.maximum(largest, simd.maximum(simd.maximum(a, b), simd.maximum(c, d)))
+    return simd.largest(largest)
+
+
+@inline
+def _store_four(array: np.ndarray, at: int, a: Any, b: Any, c: Any, d: Any) -> None:
+    simd.store(array, at, a)
+    simd.store(array, at + 4, b)
+    simd.store(array, at + 8, c)
+    simd.store(array, at + 12, d)
+
+
+@inline
+def _weigh_leaf(log_weights: np.ndarray, leaf: int, terms: np.ndarray) -> float:
+    """Turn a leaf's squares into exponents. Returns the largest."""
+    peaks = simd.splat(terms, -np.inf)
+    for lane in range(0, LEAF, 4):
+        exponents = simd.load(log_weights, leaf * LEAF + lane) - simd.load(terms, lane) * UNIT**2
+        simd.store(terms, lane, exponents)
+        peaks = simd.maximum(peaks, exponents)
     return simd.largest(peaks)
 
 
@@ -161,29 +202,32 @@ def _weighted_means(
                     bounds[best], bounds[depth - 1] = bounds[depth - 1], bounds[best]
                 continue
 
-            # A node whose points all coincide counts as a leaf in which only the first point has weight.
-            nothing = simd.splat(terms, -np.inf)
-            for lane in range(0, LEAF, 4):
-                simd.store(terms, lane, nothing if whole else simd.load(log_weights, index * LEAF + lane))
+            # A node whose points all coincide counts as its first leaf, with all its weight on the first point.
+            leaf = index << FANOUT_BITS * level
+            farthest = _place_leaf(points, leaf, density, anchors, beyond, row, factors, terms)
+            if holds_left_out:
+                simd.put(terms, left_out % LEAF, np.inf)
             if whole:
-                simd.put(terms, 0, simd.item(log_masses, node))
-            elif holds_left_out:
-                simd.put(terms, left_out % LEAF, -np.inf)
-            for axis in range(dimensions):
-                here, past = simd.item(anchors, row * dimensions + axis), simd.item(beyond, row * dimensions + axis)
-                corner, scale = simd.splat(low, simd.item(low, axis * nodes + node)), simd.item(density, axis)
-                for lane in range(0, LEAF, 4):
-                    place = corner if whole else simd.load(points, (index * (dimensions + 1) + axis) * LEAF + lane)
-                    step = (place - here) * scale
-                    simd.store(terms, lane, simd.load(terms, lane) - step * UNIT**2 * (step + 2 * past))
-                    offset = simd.minimum(simd.maximum(step + past, -2 * FARTHEST_OFFSET), 2 * FARTHEST_OFFSET)
-                    simd.store(factors, (1 + axis) * LEAF + lane, offset)
+                peak = simd.item(log_masses, node) - simd.item(terms, 0) * UNIT**2
+                for lane in range(LEAF):
+                    simd.put(terms, lane, -np.inf if lane else peak)
+            else:
+                peak = _weigh_leaf(log_weights, leaf, terms)
+            # A box's bound is loose in many dimensions, and the points' own may still spare the rest of the work.
+            share = LEAF * power_above(peak - top) * (2 + farthest)
+            if share * PRUNE_PARTS <= budget * total - skipped:
+                skipped += share
+                continue
+            if farthest > FARTHEST_OFFSET:
+                for at in range(LEAF, (1 + dimensions) * LEAF, 4):
+                    simd.short_loop()
+                    offsets = simd.maximum(simd.load(factors, at), -2 * FARTHEST_OFFSET)
+                    simd.store(factors, at, simd.minimum(offsets, 2 * FARTHEST_OFFSET))
             for column in range(columns):
                 mean = simd.splat(low, simd.item(node_values, column * nodes + node))
                 for lane in range(0, LEAF, 4):
-                    value = mean if whole else simd.load(values, column * len(log_weights) + index * LEAF + lane)
+                    value = mean if whole else simd.load(values, column * len(log_weights) + leaf * LEAF + lane)
                     simd.store(factors, (1 + dimensions + column) * LEAF + lane, value)
-            peak = _largest(terms)
             if peak > top:
                 shrink = np.exp2(top - peak)
                 top, total, skipped = peak, total * shrink, skipped * shrink

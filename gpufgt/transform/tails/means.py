@@ -16,7 +16,7 @@ from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt.transform.core.plain import PlainSum
 from gpufgt.transform.core.sources import checked_extremes
-from gpufgt.transform.tails.mean_walks import MeanTree, anchor, array_means, arrays_serve
+from gpufgt.transform.tails.mean_walks import MeanTree, anchor, array_means, array_seconds
 from gpufgt.transform.tails.peak import peak_bound
 from gpufgt.transform.tails.scales import FINEST_PLAIN_EPS
 
@@ -84,7 +84,7 @@ class KernelMeans:
             and count >= _FEWEST_SOURCES_FOR_FAST_PASS.get(dimensions, math.inf)
             and self._log_heaviest > -math.inf
             and len(targets)
-            and not arrays_serve(self.device, self._sources, targets, len(products), charge=False)
+            and not self._arrays_serve(targets, products, charge=False)
         ):
             table, errors = self._fast_pass(targets, aim, linear, exclude)
             return self._unpack(table, linear), errors
@@ -93,7 +93,13 @@ class KernelMeans:
     def walk(self, targets: Array, rtol: float, linear: bool, exclude: Array | None = None) -> Means:
         """The means within `rtol`, or exactly for 0, in time that follows the number of pairs that matter."""
         products = _products(self._sources.shape[1], self._columns.shape[1], linear)
-        return self._unpack(self._walk(targets, rtol, products, exclude, None), linear)
+        shares_work = not (linear or exclude is not None or self._arrays_serve(targets, products, charge=False))
+        if shares_work and len(targets) and (crowd := self._tree.crowd_means(targets, rtol)):
+            table, rest = crowd
+            table[rest] = self._walk(targets.take(rest, axis=0), rtol, products, None, None)
+        else:
+            table = self._walk(targets, rtol, products, exclude, None)
+        return self._unpack(table, linear)
 
     def spreads(self, targets: Array, rtol: float, exclude: Array | None = None, forms: Array | None = None) -> Array:
         """(m, 1 + d): the log, then E[u^2] on each axis, which is its derivative by the log of that bandwidth.
@@ -116,12 +122,17 @@ class KernelMeans:
         if not len(targets):
             return device.xp.empty((0, 1 + len(products)))
         anchored, to_anchor = anchor(targets, self.extremes, self.bandwidth, exclude, forms)
-        if arrays_serve(device, self._sources, targets, len(products)):
+        if self._arrays_serve(targets, products, charge=True):
             table = array_means(self._sources, self._log_weights, self._columns, self.bandwidth, anchored, products)
         else:
             table = self._tree.means(anchored, products, rtol)
         table[:, 0] += to_anchor
         return table
+
+    def _arrays_serve(self, targets: Array, products: np.ndarray, *, charge: bool) -> bool:
+        """Whether to sum in NumPy, and leave the loops unloaded."""
+        seconds = array_seconds(*self._sources.shape, len(targets), len(products))
+        return self.device.machine.numpy_serves("means", seconds, charge=charge)
 
     def _unpack(self, table: Array, linear: bool) -> Means:
         dimensions, columns = self._sources.shape[1], self._columns.shape[1]
