@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpufgt.cli.cases import batches, matrices, pictures, points
+from gpufgt.cli.cases import batches, matrices, pictures, points, regression
 from gpufgt.cli.cases.case import Case
 from gpufgt.transform.explanation import METHODS
 
@@ -29,6 +29,7 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "transform 5-D near": partial(points.transform, 5, "near"),
     "transform 70-D direct": partial(points.transform, 70, "direct", count=300),
     "transform batch": batches.values,
+    "log batch": batches.logs,
     "operator dense": partial(matrices.operator, 5, 0.4),
     "operator sparse": partial(matrices.operator, 2, 0.003),
     "scales near": partial(points.scales, "near"),
@@ -40,6 +41,9 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "density full-covariance": points.full_covariance,
     "density tophat": partial(points.ball, "tophat"),
     "density epanechnikov": partial(points.ball, "epanechnikov"),
+    "regression 2-D means": partial(regression.predictions, 0, 2),
+    "regression 2-D planes": partial(regression.predictions, 1, 2),
+    "regression 4-D planes": partial(regression.predictions, 1, 4, 200),
     "mean-shift bandwidth": points.neighbor_distance,
     "mean-shift flat": partial(points.mean_shift, "flat"),
     "mean-shift gaussian": partial(points.mean_shift, "gaussian"),
