@@ -39,6 +39,7 @@ _COPY_CALL_SECONDS = 3e-4  # the allocations and waits around a call's copies
 _GPU_START_SECONDS = 2.0  # importing CuPy, creating a context and loading kernels
 
 _CPU_START_SECONDS = 0.7  # importing Numba and loading loops from its cache
+_SECONDS_A_PAIR = 3e-8  # several times what NumPy takes, so that any call in doubt is priced
 _SERIAL_SHARE = 0.08  # of a call on one thread: planning, merging, and what memory bandwidth holds back
 _LEAST_FREE_BYTES = 1 << 27  # on a fuller card, chunks would be too small to pay
 
@@ -180,6 +181,11 @@ def choose_device(device: str | Device, *user_arrays: Any, workload: Workload | 
     index = cards.pop() if cards else require_gpu().cuda.runtime.getDevice()
     require_gpu(index)
     return Device("cuda", index)
+
+
+def worth_pricing(pairs: int) -> bool:
+    """Whether a sum over so many pairs could bring a GPU nearer to paying. NumPy's sums are too short for that."""
+    return "cupy" in sys.modules or not CPU.machine.numpy_serves("sums", _SECONDS_A_PAIR * pairs, charge=False)
 
 
 def cpu_seconds(workload: Workload) -> float:

@@ -1,6 +1,8 @@
-"""An attribute that is computed on first use."""
+"""Attributes that are computed, or imported, on first use."""
 
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -19,3 +21,14 @@ class lazy(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+
+
+def import_on_use(package: str, **homes: str) -> Callable[[str], Any]:
+    """A `__getattr__` for `package`, which takes each name from its home module there when it is first asked for."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return vars(sys.modules[package]).setdefault(name, getattr(import_module(f"{package}.{homes[name]}"), name))
+
+    return find

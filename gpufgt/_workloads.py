@@ -1,10 +1,19 @@
 """The workload of each kind of call, judged from its sizes alone."""
 
-from gpufgt._plan.costs import Costs, Workload
-from gpufgt._plan.estimate import transform_seconds
+from typing import Any
 
+from gpufgt._plan.costs import Costs, Workload
+
+SHORT_CALL_PRODUCTS = 500_000  # one core is done before any card could have its copies
 DENSITY_EPS = 1e-10
 """About what the fast pass of a log needs, whatever its `rtol`."""
+
+
+def transform_seconds(*arguments: Any) -> float:
+    """`_plan.estimate.transform_seconds`. The planner is imported by the first call that needs a price."""
+    from gpufgt._plan import estimate
+
+    return estimate.transform_seconds(*arguments)
 
 
 def transform_workload(

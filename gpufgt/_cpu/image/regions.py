@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpufgt._cpu.jit import jit
+from gpufgt._cpu.jit import bare
 from gpufgt._cpu.union_find import unite
 
 _NO_CHOICE = np.iinfo(np.int64).max
@@ -36,13 +36,13 @@ def sum_moments(colours: np.ndarray, labels: np.ndarray, count: int) -> np.ndarr
     return moments
 
 
-@jit
+@bare
 def _flatten(parents: np.ndarray) -> None:
     for pixel in range(len(parents)):  # a parent comes before its children, so it is flat already
         parents[pixel] = parents[parents[pixel]]
 
 
-@jit
+@bare
 def _join_neighbours(
     modes: np.ndarray,
     travel: np.ndarray,
@@ -74,7 +74,7 @@ def _join_neighbours(
     return count
 
 
-@jit
+@bare
 def _absorb(
     size: int,
     regions: np.ndarray,
@@ -117,7 +117,7 @@ def _absorb(
     return kept, left
 
 
-@jit
+@bare
 def _sum_moments(colours: np.ndarray, labels: np.ndarray, moments: np.ndarray) -> None:
     """Add as many of the ten moments as `moments` has columns for."""
     in_colour = colours.shape[1] == 3
