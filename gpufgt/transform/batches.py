@@ -18,7 +18,7 @@ from gpufgt._checks import require_finite
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._plan.costs import Workload
 from gpufgt._plan.planner import direct_cost
-from gpufgt._workloads import transform_workload
+from gpufgt._workloads import SHORT_CALL_PRODUCTS, transform_workload
 from gpufgt.transform.core.clouds import cloud_sums
 from gpufgt.transform.kinds import Inputs
 from gpufgt.transform.prepared import Prepared
@@ -53,7 +53,6 @@ def batch_sums(
     Scales are checked already, and are (..., n) and (..., m). Call it in `device.scope()`.
     """
     given, dtype = Inputs(sources, targets, weights, source_scales, target_scales), np.dtype(dtype)
-    batch, variants = Batch(given), 1 + gradient * len(bandwidth)
     ones = np.ones((1, 1), sources.dtype)
 
     def one_cloud(cloud: Inputs) -> Array:
@@ -65,6 +64,9 @@ def batch_sums(
         own_weights = ones[None] if clouds.weights is None else clouds.weights
         return cloud_sums(clouds.sources, clouds.targets, own_weights, bandwidth, eps, device, dtype, gradient)
 
+    if sources.ndim == targets.ndim == 2 and (weights is None or weights.ndim == 2):
+        return one_cloud(given)
+    batch, variants = Batch(given), 1 + gradient * len(bandwidth)
     is_plain = method in ("auto", "direct") and source_scales is None and target_scales is None
     is_small = is_plain and batch.has_small_clouds(device, eps, variants)
     with _naming_bad_rows(given):
@@ -102,9 +104,9 @@ def choose_batch_device(
 ) -> Device:
     """`choose_device` for a batch of these shapes."""
     (count, dims), clouds = shapes.sources[-2:], math.prod(shapes.sources[:-2])
-    lists = math.prod(np.broadcast_shapes(shapes.sources[:-2], shapes.targets[:-2]))
-    if device != "auto" or not math.prod(shapes.result):
+    if device != "auto" or count * math.prod(shapes.result) * (1 + 2 * dims) <= SHORT_CALL_PRODUCTS:
         return choose_device(device, *user_arrays)
+    lists = math.prod(np.broadcast_shapes(shapes.sources[:-2], shapes.targets[:-2]))
     targets = lists * shapes.targets[-2]
     outputs = math.prod(shapes.result) // targets * (1 + gradient * dims)
     one = transform_workload(count, targets // clouds, dims, outputs, eps, method)

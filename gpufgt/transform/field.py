@@ -16,7 +16,7 @@ from gpufgt._lazy import lazy
 from gpufgt._plan.costs import Workload
 from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, read_points
 from gpufgt._stored import public
-from gpufgt._workloads import log_workload, transform_workload
+from gpufgt._workloads import SHORT_CALL_PRODUCTS, log_workload, transform_workload
 from gpufgt.transform import batch_call
 from gpufgt.transform.explanation import Explanation, check_method
 from gpufgt.transform.far_flung import FarFlung
@@ -26,7 +26,6 @@ from gpufgt.transform.shapes import as_rows, count_axes, over_mesh
 from gpufgt.transform.tails.logarithm import check_rtol
 from gpufgt.transform.tails.scales import check_scales
 
-_SHORT_CALL_PRODUCTS = 500_000  # one core is done before any card could have its copies
 _SCALED_COST = 10
 """Of a transform with scales, in plain ones."""
 
@@ -279,7 +278,7 @@ class GaussTransform:
         (count, dims), target_count = self._points.shape, _count(targets)
         results = self._weights.shape[1] * (1 + gradient * dims)
         results *= 1 if self._scales is None and target_scales is None else _SCALED_COST
-        is_short = count * target_count * (dims + results) <= _SHORT_CALL_PRODUCTS
+        is_short = count * target_count * (dims + results) <= SHORT_CALL_PRODUCTS
         if self._device != "auto" or is_short or card_of(targets) is not None:
             return None
         return transform_workload(count, target_count, dims, results, self._eps, self._method, self._points.itemsize)

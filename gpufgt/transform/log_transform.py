@@ -17,7 +17,7 @@ from gpufgt.transform.batch_call import read_rows, row_numbers, shaped
 from gpufgt.transform.batches import Batch, batch_logs, choose_batch_device
 from gpufgt.transform.kinds import MAX_POINTS, Inputs, framework_for, handler_for
 from gpufgt.transform.prepared import column_logs
-from gpufgt.transform.shapes import Shapes, batch_shapes
+from gpufgt.transform.shapes import Shapes, batch_shapes, broadcast_leading
 from gpufgt.transform.tails.logarithm import LogSum, check_rtol
 from gpufgt.transform.tails.small_card import run_within_memory
 
@@ -116,7 +116,7 @@ def log_sums(
 
 def _choose_device(device: str, sources: Array, targets: Array, log_weights: Array, gradient: bool) -> Device:
     arrays = sources, targets, log_weights
-    batch = np.broadcast_shapes(*(array.shape[:-2] for array in arrays))
+    batch = broadcast_leading({name: array.shape[:-2] for name, array in zip(Inputs._fields, arrays, strict=False)})
     shapes = Shapes(sources.shape, targets.shape, log_weights.shape, batch, has_columns=True)
     return choose_batch_device(device, arrays, shapes, DENSITY_EPS, "auto", gradient)
 

@@ -6,6 +6,8 @@ from gpufgt._cpu.jit import bare, frozen
 from gpufgt._threads import run_chunks
 
 _CHUNK_VALUES = 1 << 18
+_BLOCK_ROWS = 256
+"""They stay in the cache from one axis to the next."""
 
 
 def pull_slopes(
@@ -35,13 +37,16 @@ def _pull_rows(
     pulls: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    stride = len(weights) > 1
-    for row in range(np.uint64(start), np.uint64(stop)):  # unsigned, so that no index is tested for a sign
-        weight_row = row if stride else np.uint64(0)
+    stride, centred = np.uint64(len(weights) > 1), len(centre) > 0
+    for first in range(start, stop, _BLOCK_ROWS):
+        # Rows are innermost, since there are few axes and columns. Unsigned indices are not tested for a sign.
+        low, high = np.uint64(first), np.uint64(min(first + _BLOCK_ROWS, stop))
         for axis in range(points.shape[1]):
-            pull = 0.0
+            middle, moment = centre[axis] if centred else 0.0, 0.0
             for column in range(table.shape[1]):
-                pull += np.float64(table[row, column, 1 + axis]) * weights[weight_row, column]
-            pulls[row, axis] = pull
-            if len(centre):
-                moments[axis] += (points[row, axis] - centre[axis]) * pull
+                for row in range(low, high):
+                    term = np.float64(table[row, column, 1 + axis]) * weights[row * stride, column]
+                    pulls[row, axis] = term + pulls[row, axis] if column else term
+                    if centred:
+                        moment += (points[row, axis] - middle) * term
+            moments[axis] += moment

@@ -35,7 +35,7 @@ def transform(given: Inputs, bandwidth: Any, eps: float, method: str, device: st
 
 def record(framework: Framework, job: Transform, given: Inputs, bandwidth: Any) -> Any:
     """Either transform, as the framework's kind of array."""
-    beside = next(filter(framework.owns, (given.targets, *filter(is_traced, (*given, bandwidth)), *given, bandwidth)))
+    beside = given.targets if framework.owns(given.targets) else next(filter(is_traced, (*given, bandwidth)))
     refuse_scales(*map(framework.is_tracked, given[3:]))
     sources, read_sources = _read_points(framework, given.sources, "source", None)
     axes = PLAIN_AXES if read_sources is None else read_sources.axes
@@ -51,7 +51,8 @@ def record(framework: Framework, job: Transform, given: Inputs, bandwidth: Any) 
         check_method(job.method, shapes.sources[-1])
 
     def lined_up(array: Any, shape: Any, last_axes: int) -> Any:
-        return None if array is None else shaped(array, (1,) * (len(shapes.batch) + last_axes - len(shape)) + shape)
+        axes = len(shapes.batch) + last_axes
+        return array if array is None or array.ndim == axes else shaped(array, (1,) * (axes - len(shape)) + shape)
 
     variables = map(lined_up, (sources, targets, weights, widths), (*shapes[:3], tuple(widths.shape)), (2, 2, 2, 1))
     scales = [lined_up(array, shape[:-1], 1) for array, shape in zip(scales, shapes[:2], strict=True)]

@@ -17,12 +17,13 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt._arrays import Array
+from gpufgt._arrays import Array, namespace
 from gpufgt._checks import check_bandwidth
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._lazy import lazy
@@ -31,10 +32,11 @@ from gpufgt.transform.frameworks.levers import CLASS_RATIO, REACH, Frame, boundi
 from gpufgt.transform.frameworks.operation import Call, Job, Variables, widest_of
 from gpufgt.transform.frameworks.pulls import pulls_and_moments
 from gpufgt.transform.log_transform import check_log_inputs, log_sums
-from gpufgt.transform.shapes import Shapes
+from gpufgt.transform.shapes import batch_shapes
 from gpufgt.transform.tails.scales import check_scales
 
 _FINEST_EPS, _FINEST_RTOL = 1e-12, 1e-11
+_FINEST_FLOAT32_EPS = 0.999999e-6
 _PLAIN_LEVER = 16
 """Up to this lever, in bandwidths, the sums keep their tolerance. Beyond it they are made finer in proportion."""
 _HARMLESS_LEVER = 1000
@@ -65,16 +67,18 @@ class Transform(Job):
         sloped = tracked.targets or tracked.bandwidth
         if not (sloped or (self.log and any(tracked))):
             return None
-        dtype = np.dtype(np.float64) if self.log or tracked.bandwidth else self.values(call)[1]
+        # The bandwidth's gradient mostly needs finer sums. If float32 proves too coarse, it sums again.
+        is_wide = self.log or (tracked.bandwidth and self.tolerance < 100 * _FINEST_FLOAT32_EPS)
+        dtype = np.dtype(np.float64) if is_wide else self.values(call)[1]
         return 1 + sloped * call.variables.targets.shape[-1], dtype
 
     def run(self, call: Call) -> list[Array]:
-        xp, bandwidth = device_of(call.variables.targets).xp, call.variables.bandwidth
+        xp, bandwidth = namespace(call.variables.targets), call.variables.bandwidth
         if not call.order and self.log:
             check_log_inputs(*call.variables[:3])
         if 0 in call.batch:
             return [xp.empty(shape, dtype) for shape, dtype, _ in self.results(call)]
-        if spoilt := nan_unless_finite(self, call):
+        if call.order and (spoilt := nan_unless_finite(self, call)):
             return spoilt
         if axes := [axis for axis, size in enumerate(bandwidth.shape[:-1]) if size > 1]:
             parts = [self.run(_slice_of(call, axes[0], index)) for index in range(bandwidth.shape[axes[0]])]
@@ -85,8 +89,8 @@ class Transform(Job):
 
 def nan_unless_finite(job: Job, call: Call) -> list[Array] | None:
     """Results of NaN if the incoming gradient or a direction has overflowed, which is what loss scalers look for."""
-    xp = device_of(call.variables.targets).xp
-    linear = Call(incoming=call.incoming, directions=call.directions).flat
+    xp = namespace(call.variables.targets)
+    linear = call.incoming, *chain(*call.directions)
     if all(xp.isfinite(array).all() for array in linear if array is not None):
         return None
     return [xp.full(shape, math.nan, dtype) for shape, dtype, _ in job.results(call)]
@@ -127,7 +131,7 @@ class _Derivatives:
         self._home = device_of(call.variables.targets)
         self._xp, self._dims = self._home.xp, call.variables.targets.shape[-1]
         widths = call.variables.bandwidth.reshape(-1)
-        self._bandwidth = check_bandwidth(widths[0] if len(widths) == 1 else widths, self._dims)
+        self._bandwidth = check_bandwidth(float(widths[0]) if len(widths) == 1 else widths, self._dims)
         self._source_scales, self._target_scales = (
             None
             if scales is None
@@ -297,17 +301,17 @@ class _Derivatives:
         for sign in [sign for sign in (1, -1) if (sign * columns > 0).any()] or [1]:
             log_weights = xp.log(xp.maximum(sign * columns, 0), dtype=np.float64) + our_logs
             table = self._logs(ours.points, theirs.points, log_weights, sloped)
-            sums = sign * xp.exp(table[..., :1] + their_logs[..., None])
-            table[..., 0] = 1
-            parts.append(table * sums)
+            table[..., 0] = sums = sign * xp.exp(table[..., 0] + their_logs)
+            for slopes in xp.moveaxis(table, -1, 0)[1:]:
+                slopes *= sums
+            parts.append(table)
         return reduce(add, parts)
 
     def _plain_sums(self, ours: _Side, theirs: _Side, columns: Array | None, sloped: bool) -> Array:
         arrays, settings = (ours.points, theirs.points, columns), (self._tolerance, self._job.method)
-        column_shape = None if columns is None else columns.shape
-        shapes = Shapes(ours.points.shape, theirs.points.shape, column_shape, self._call.batch, has_columns=True)
+        shapes = batch_shapes(ours.points.shape, theirs.points.shape, None if columns is None else columns.shape)
         device = choose_batch_device(self._job.device, arrays, shapes, *settings, sloped)
-        dtype = np.dtype(np.float64) if self._power else self._dtype
+        dtype = np.dtype(np.float64) if self._needs_float64 else self._dtype
         with device.scope():
             sums = batch_sums(*arrays, self._bandwidth, *settings, device, dtype, sloped, ours.scales, theirs.scales)
             return self._home.asarray(sums if sloped else sums[..., None])
@@ -325,7 +329,14 @@ class _Derivatives:
     @lazy
     def _saved(self) -> Array | None:
         """What the transform saved, unless that is too coarse for this call's lever."""
-        return self._call.saved if self._power <= Variables(*self._job.tracked).bandwidth else None
+        saved = self._call.saved
+        if saved is None or self._power > Variables(*self._job.tracked).bandwidth:
+            return None
+        return None if saved.dtype == np.float32 and self._needs_float64 else saved
+
+    @lazy
+    def _needs_float64(self) -> bool:
+        return self._call.order == 2 or self._tolerance < _FINEST_FLOAT32_EPS
 
     @lazy
     def _slopes(self) -> Array:

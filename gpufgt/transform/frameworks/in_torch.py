@@ -5,6 +5,7 @@ also goes through an `autograd.Function` with the same rules. It is registered w
 first call takes seconds to import the compiler.
 """
 
+import inspect
 import sys
 from collections.abc import Sequence
 from typing import Any, cast
@@ -19,6 +20,7 @@ from gpufgt._eager import eager
 from gpufgt.transform.frameworks import operation
 from gpufgt.transform.frameworks.derivatives import Transform
 from gpufgt.transform.frameworks.operation import Call, Framework, Job, Variables
+from gpufgt.transform.kinds import is_traced
 
 xp = torch
 owns = torch.is_tensor
@@ -61,6 +63,8 @@ def finish(values: torch.Tensor, beside: torch.Tensor, eps: float | None) -> tor
 
 
 def apply(job: Job, call: Call) -> Sequence[torch.Tensor]:
+    if call.order and not any(is_traced(tensor) for tensor in call.flat if tensor is not None):
+        return _Node.forward(job, *call.flat)  # an ordinary backward pass, which needs no node
     if call.order == job.highest_order:
         variables = (_Limit.apply(job, each) if is_tracked(each) else each for each in call.variables)
         call = call._replace(variables=Variables(*variables))
@@ -70,9 +74,9 @@ def apply(job: Job, call: Call) -> Sequence[torch.Tensor]:
 def _run(job: Job, tensors: Sequence[Any]) -> list[torch.Tensor]:
     call = Call.of(tensors)
     with (home := job.home(call)).scope(*tensors):
-        arrays = [None if tensor is None else as_array(tensor.detach(), "tensor") for tensor in tensors]
+        arrays = [None if tensor is None else as_array(tensor, "tensor") for tensor in tensors]
         found = zip(job.run(operation.moved_to(home, arrays)), job.results(call), strict=True)
-        return [like(home.asarray(array, result.dtype), result.beside) for array, result in found]
+        return [like(home.asarray(array, dtype), beside) for array, (_, dtype, beside) in found]
 
 
 def _prepare(ctx: Any, job: Job, tensors: Sequence[Any], results: Sequence[torch.Tensor]) -> None:
@@ -82,16 +86,16 @@ def _prepare(ctx: Any, job: Job, tensors: Sequence[Any], results: Sequence[torch
         call = call._replace(saved=results[1])
     ctx.job, ctx.count = job, len(results)
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*call.flat)
-    ctx.save_for_forward(*call.flat)
+    ctx.save_for_backward(*(tensors := call.flat))
+    ctx.save_for_forward(*tensors)
 
 
 def _pull(ctx: Any, needed: Sequence[bool], cotangents: Sequence[Any]) -> list[Any]:
     call = Call.of(tensors := ctx.saved_tensors)
-    shapes = Call.of([tensor.shape if flag else None for tensor, flag in zip(tensors, needed, strict=False)])
+    shapes = [tensor.shape if flag else None for tensor, flag in zip(tensors, needed, strict=False)]
     if call.order == ctx.job.highest_order:  # `_Limit` raises if these are really asked for.
-        shapes = shapes._replace(variables=Variables())
-    return operation.pulled(_FRAMEWORK, ctx.job, call, shapes.flat, cotangents[: ctx.count])
+        shapes[: len(Variables._fields)] = Variables()
+    return operation.pulled(_FRAMEWORK, ctx.job, call, shapes, cotangents[: ctx.count])
 
 
 class _Node(torch.autograd.Function):
@@ -119,6 +123,10 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def vmap(_: Any, axes: tuple[int | None, ...], job: Job, *tensors: Any) -> tuple[Any, int]:
         return tuple(operation.mapped(_FRAMEWORK, job, tensors, axes[1:])), 0
+
+
+# `apply` asks for it in every call, and working it out takes as long as a small sum.
+_Node.forward.__signature__ = inspect.signature(_Node.forward)  # type: ignore[attr-defined]
 
 
 class _Limit(torch.autograd.Function):

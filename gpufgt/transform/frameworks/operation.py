@@ -18,6 +18,7 @@ from gpufgt._devices import Device, choose_device
 Flags = tuple[bool, ...]
 """One for each of the `Variables`."""
 NO_FLAGS = (False,) * 4
+_FLOATS = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
 
 
 class Variables(NamedTuple):
@@ -30,7 +31,10 @@ class Variables(NamedTuple):
 
     @property
     def given(self) -> Flags:
-        return tuple(each is not None for each in self)
+        return self[0] is not None, self[1] is not None, self[2] is not None, self[3] is not None
+
+
+_NO_DIRECTIONS = (Variables(), Variables())
 
 
 class Call(NamedTuple):
@@ -47,13 +51,16 @@ class Call(NamedTuple):
     @classmethod
     def of(cls, arrays: Sequence[Any]) -> "Call":
         """The reverse of `flat`."""
-        directions = Variables(*arrays[8:12]), Variables(*arrays[12:])
-        count = 2 if any(directions[1].given) else int(any(directions[0].given))
-        return cls(Variables(*arrays[:4]), *arrays[4:8], directions[:count])  # type: ignore[call-arg, arg-type]
+        directions: tuple[Variables, ...] = ()
+        if [array for array in arrays[8:] if array is not None]:
+            first, second = Variables(*arrays[8:12]), Variables(*arrays[12:])
+            directions = (first, second) if any(second.given) else (first,)
+        return cls(Variables(*arrays[:4]), arrays[4], arrays[5], arrays[6], arrays[7], directions)
 
     @property
     def flat(self) -> list[Any]:
-        first, second, *_ = *self.directions, Variables(), Variables()
+        """The variables, the next four fields, and two directions."""
+        first, second = (self.directions + _NO_DIRECTIONS)[:2]
         return [*self.variables, *self[1:5], *first, *second]
 
     @property
@@ -63,7 +70,8 @@ class Call(NamedTuple):
     @property
     def batch(self) -> tuple[int, ...]:
         """The leading axes of the results."""
-        count = self.variables.targets.ndim - 2
+        if not (count := self.variables.targets.ndim - 2):
+            return ()
         shapes = [array.shape[:count] for array in self.flat if array is not None]
         return tuple(next((size for size in sizes if size != 1), 1) for sizes in zip(*shapes, strict=True))
 
@@ -155,12 +163,12 @@ class Framework(Protocol):
 
 def widest_of(*arrays: Any) -> np.dtype:
     """float32 if all of these floats are, of whichever library, and otherwise float64."""
-    return np.dtype(f"f{max(array.dtype.itemsize for array in arrays if array is not None)}")
+    return _FLOATS[max([array.dtype.itemsize for array in arrays if array is not None])]
 
 
 def moved_to(home: Device, arrays: Sequence[Array | None]) -> Call:
     """The call of these flat arrays, on one device. The host reads the bandwidth, so that stays where it is."""
-    bandwidth = Call.of(arrays).variables.bandwidth
+    bandwidth = Variables(*arrays[:4]).bandwidth
     return Call.of([array if array is None or array is bandwidth else home.asarray(array) for array in arrays])
 
 
@@ -193,7 +201,7 @@ def record_values(framework: Framework, job: Job, call: Call) -> Any:
     """
     job = replace(job, tracked=tuple(map(framework.is_tracked, call.variables)))
     targets, batch, xp = call.variables.targets, call.batch, framework.xp
-    others = call._replace(variables=call.variables._replace(targets=None)).flat
+    others = call.variables.sources, call.variables.weights, call.variables.bandwidth, *call[1:3]
     mesh = tuple(
         axis
         for axis, size in enumerate(batch)

@@ -20,7 +20,7 @@ def pulls_and_moments(
     Given a `centre` (..., 1, d) of the `points`, also the sums (..., d) of (point - centre) * pull.
     """
     device, (count, columns, variants) = device_of(table), table.shape[-3:]
-    batch = np.broadcast_shapes(table.shape[:-3], () if weights is None else weights.shape[:-2])
+    batch = table.shape[:-3] and np.broadcast_shapes(table.shape[:-3], () if weights is None else weights.shape[:-2])
     rows = math.prod(batch) * count
     if (
         points is not None
