@@ -27,8 +27,8 @@ from gpufgt.transform.tails.small_card import Staged, run_within_memory
 
 _PASS_VALUES = 1 << 22
 """About the most numbers in the inputs and results of the clouds that are summed together."""
-_LOG_PAIRS_WORTH = 8
-"""A log-sum by the fast routes has about this many times the fixed cost of a plain one."""
+_LOG_PAIRS_WORTH = 2
+"""A log-sum by the fast routes pays from about this many times the pairs that a plain one needs."""
 _FEW_CLOUDS, _CLOUD_SECONDS, _PAIR_SECONDS = 16, 1e-4, 5e-9
 """A short script takes up to this many clouds one by one in NumPy, at these prices, and loads no loop."""
 
@@ -94,7 +94,7 @@ def batch_logs(
         ours, theirs, weights = (device.asarray(array, np.float64) for array in clouds[:3])
         return device.sums.log_sum_clouds(ours, theirs, weights, bandwidth, variants)
 
-    is_small = batch.has_small_clouds(device, 0.0, variants, _LOG_PAIRS_WORTH)
+    is_small = batch.has_small_clouds(device, 0.0, variants, logs=True)
     logs = batch.run(lambda cloud: one_cloud(*cloud[:3]), together if is_small else None, device, variants, np.float64)
     return logs if gradient else logs[..., 0]
 
@@ -133,14 +133,16 @@ class Batch:
         self.columns = self._columns * math.prod(self._lengths(self._column_axes))
         self._home = device_of(given.targets)
 
-    def has_small_clouds(self, device: Device, eps: float, variants: int, worth: float = 1) -> bool:
+    def has_small_clouds(self, device: Device, eps: float, variants: int, logs: bool = False) -> bool:
         """Whether there are several, each so small that a call of its own would gain nothing over its direct sum."""
         costs, pairs = device.machine.prices(), self.sources * self.targets
-        cost = direct_cost(costs, eps, self.dims, self.columns * variants, pairs, 1.0)
-        if self.clouds < 2 or not pairs * self.columns or cost > worth * costs.quick_direct:
+        # Each column of a log would be a call of its own.
+        calls, columns = (self.clouds * self.columns, 1) if logs else (self.clouds, self.columns)
+        cost = direct_cost(costs, eps, self.dims, columns * variants, pairs, 1.0)
+        if calls < 2 or not pairs * columns or cost > (_LOG_PAIRS_WORTH if logs else 1) * costs.quick_direct:
             return False
-        seconds = self.clouds * (_CLOUD_SECONDS + pairs * _PAIR_SECONDS)
-        return self.clouds > _FEW_CLOUDS or not device.machine.numpy_serves("direct", seconds)
+        seconds = calls * (_CLOUD_SECONDS + pairs * _PAIR_SECONDS)
+        return calls > _FEW_CLOUDS or not device.machine.numpy_serves("direct", seconds)
 
     def run(self, one_cloud: _Sums, together: _Sums | None, device: Device, variants: int, dtype: DTypeLike) -> Array:
         """(..., m, k, variants), from a function of one cloud, or if given from one of several at once."""
