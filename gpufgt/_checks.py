@@ -72,12 +72,13 @@ def check_bandwidth(value: Any, dims: int, name: str = "bandwidth") -> np.ndarra
     if given.shape not in ((), (dims,)):
         raise ValueError(f"{name} must be a scalar or have shape ({dims},), not {given.shape}")
     for axis, width in enumerate(given.ravel().tolist()):
+        if SMALLEST_BANDWIDTH <= width <= LARGEST_BANDWIDTH:
+            continue
         where = f"{name}[{axis}]" if given.ndim else name
         if not 0 < width < math.inf:
             raise ValueError(f"{where} must be positive and finite, not {width}")
-        if not SMALLEST_BANDWIDTH <= width <= LARGEST_BANDWIDTH:
-            raise ValueError(f"{where} must lie between {SMALLEST_BANDWIDTH} and {LARGEST_BANDWIDTH}, not {width}")
-    return np.full(dims, given)
+        raise ValueError(f"{where} must lie between {SMALLEST_BANDWIDTH} and {LARGEST_BANDWIDTH}, not {width}")
+    return given if given.ndim else given.repeat(dims)
 
 
 def check_eps(eps: Any, dtype: Any = np.float64) -> float:

@@ -119,7 +119,7 @@ def split_points(value: Any, name: str, axes: Axes | None = None) -> Points:
 
 def read_lengths(value: Any, axes: Axes, dims: int, name: str = "bandwidth") -> np.ndarray:
     """`check_bandwidth` for points with these `axes`: by name where it has names, and durations for times."""
-    if axes.kinds is None and type(value) is float:
+    if axes.kinds is None and (type(value) is float or is_float_array(value)):
         return check_bandwidth(value, dims, name)
     items = items_by_axis(value, axes, name)
     if axes.kinds is None and not any(isinstance(item, TIME_TYPES) for item in items or [value]):

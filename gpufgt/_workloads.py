@@ -4,7 +4,7 @@ from typing import Any
 
 from gpufgt._plan.costs import Costs, Workload
 
-SHORT_CALL_PRODUCTS = 500_000  # one core is done before any card could have its copies
+SHORT_CALL_PRODUCTS = 4_000_000  # pairs times their axes and results: the CPU is done when a card has its copies
 DENSITY_EPS = 1e-10
 """About what the fast pass of a log needs, whatever its `rtol`."""
 

@@ -30,6 +30,7 @@ COSTS = Costs(
     piece_points=1 << 18,
     stencils=StencilCosts(call=80e3, tap=0.42, touch=(0.085, 0.05), sort=4.5, value=0.5),
     tiny_pairs=10_000,
+    short_points=1 << 17,
 )
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpufgt._arrays import Array, namespace
 from gpufgt._plan.lattice import AXES, MOST_PAD, TILE_STEPS, Lattice
@@ -227,8 +227,7 @@ class NearCells(NamedTuple):
     """Of `eps`: what split arithmetic may spend, on a device that has it."""
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     """Weight columns, and the powers of two that bring each near 1 so that no working precision overflows."""
 
     values: Array
@@ -237,6 +236,20 @@ class Weights:
     """float64 (k,): loops multiply by these as they read."""
     signed: tuple[bool, ...]
     """Whether each column has a negative weight."""
+
+    @classmethod
+    def of(cls, values: Array, ranges: list[list[float]]) -> "Weights":
+        """From the least and the greatest of each column, which are finite."""
+        scales = [2.0 ** -min(max(math.frexp(max(-low, high))[1], -1000), 1000) for low, high in ranges]
+        return cls(values, np.array(scales), tuple([low < 0 for low, _ in ranges]))
+
+    def output(self, count: int, dtype: DTypeLike, bandwidth: np.ndarray, gradient: bool) -> "Output":
+        """Uninitialised results for `count` targets, on the weights' device."""
+        widths = [1.0, *bandwidth.tolist()] if gradient else [1.0]
+        factors = [1 / scale / width for scale in self.scales.tolist() for width in widths]
+        floors = [-math.inf if signed or j else 0.0 for signed in self.signed for j in range(len(widths))]
+        values = namespace(self.values).empty((count, len(factors)), dtype)
+        return Output(values, len(widths), np.array(factors), np.array(floors))
 
     @property
     def columns(self) -> int:
@@ -255,6 +268,47 @@ class Output(NamedTuple):
     variants: int
     factors: np.ndarray
     floors: np.ndarray
+
+
+class Moves(NamedTuple):
+    """Where piles go (transform/core/piles.py). All are float64 on the host, with a column for each axis."""
+
+    values: np.ndarray
+    """(p, d): a coordinate that equals one of these is in a pile. An axis with fewer piles has NaN."""
+    places: np.ndarray
+    """(p, d): what it becomes."""
+    reach: np.ndarray
+    """Any other coordinate this near to a pile is an intruder."""
+    floors: np.ndarray
+    ends: np.ndarray
+    """Any other coordinate between `floors` and `ends` becomes `ends`."""
+
+    def as_array(self) -> np.ndarray:
+        """(3 + 2 p, d): the reach, floors and ends, and then each row of values followed by its places."""
+        return np.vstack([*self[2:], np.stack(self[:2], axis=1).reshape(-1, len(self.reach))])
+
+
+class ShortRoute(NamedTuple):
+    """How a short call will be summed, with the figures of its `Explanation`."""
+
+    write: Callable[[Output], None]
+    output: Output
+    """In float64."""
+    name: str
+    error_bound: float
+    box_side: float
+    order: int = 0
+
+
+class ShortSums(Protocol):
+    """Sums over a few sources, planned from the points' extent alone. Work on the sources is kept."""
+
+    def plan(self, targets: Array, eps: float, gradient: bool, every_pair: bool) -> ShortRoute | None:
+        """None where a value is not finite, a gradient could overflow, or the planner's routes would be quicker."""
+
+
+MakeShortSum = Callable[[Array, Array, np.ndarray, float], ShortSums]
+"""From points, weights, a bandwidth, and the share of the work on them that one call is charged."""
 
 
 class StencilLoops(Protocol):
@@ -291,6 +345,9 @@ class Loops(Protocol):
     stencil_loops: StencilLoops | None
     """On a device that has prices for them."""
 
+    short_sum: MakeShortSum | None
+    """On a device whose prices have `short_points`."""
+
     def survey_inputs(
         self, point_sets: list[Array], weights: Array | None, sampled: bool
     ) -> "tuple[list[Sample], np.ndarray | None]":
@@ -321,6 +378,12 @@ class Loops(Protocol):
         self, packed: Any, targets: Array, near: NearCells | None, bandwidth: np.ndarray, eps: float, output: Output
     ) -> None:
         """Write each target's sum over all sources, or that of each of `near.targets` over the cells around it."""
+
+    def move_piles(self, points: Array, moves: Moves, write: bool) -> tuple[Array, np.ndarray, bool]:
+        """Moved points if `write`; on each axis, the highest below its floor that is in no pile; and any intruder.
+
+        The moves must be exact in the points' type.
+        """
 
     def sum_clouds(
         self, packed: Any, targets: Array, clouds: int, bandwidth: np.ndarray, eps: float, output: Output

@@ -64,6 +64,8 @@ class Costs:
     """The most points of a tile that are sorted together."""
     tiny_pairs: int = 0
     """Up to this many pairs are summed as plain array arithmetic, which is quick enough and compiles nothing."""
+    short_points: int = 0
+    """Calls of up to this many sources and targets in all try the device's `ShortSum` before any planning."""
     split_pair: tuple[float, float, float] | None = None
     """A pair in split arithmetic, if the device has it: the kernel value, each coordinate and each result."""
     stencils: StencilCosts | None = None

@@ -1,6 +1,7 @@
 """How long a plain transform takes, judged from its sizes alone, for the choice of a device."""
 
 import math
+from functools import lru_cache
 
 from gpufgt._plan.arithmetic import FLOAT32, arithmetic_for
 from gpufgt._plan.costs import Costs
@@ -11,6 +12,7 @@ _EXTENT = 30
 """The points are taken to fill a cube of so many bandwidths a side."""
 
 
+@lru_cache(maxsize=64)
 def transform_seconds(
     costs: Costs, sources: int, targets: int, dims: int, columns: int, eps: float, method: str = "auto"
 ) -> float:

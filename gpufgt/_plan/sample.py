@@ -56,11 +56,16 @@ class Sample:
         self.extremes: Range | None = None if extremes is None else tuple(extremes.tolist())
 
     @lazy
+    def in_order(self) -> np.ndarray:
+        """Each column, sorted by itself."""
+        return np.sort(self.points, axis=0)
+
+    @lazy
     def _ends(self) -> list[list[float]]:
         """The lows that remain after each of `TRIMS`, then the highs, then the median."""
         cuts = [int(trim * len(self.points)) for trim in TRIMS]
         rows = [*cuts, *(-1 - cut for cut in cuts), len(self.points) // 2]
-        return np.sort(self.points, axis=0).take(rows, axis=0).tolist()
+        return self.in_order.take(rows, axis=0).tolist()
 
     @lazy
     def ranges(self) -> list[Range]:

@@ -17,7 +17,7 @@ from gpufgt._plan.costs import Workload
 from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, read_points
 from gpufgt._stored import public
 from gpufgt._workloads import SHORT_CALL_PRODUCTS, log_workload, transform_workload
-from gpufgt.transform import batch_call
+from gpufgt.transform import batch_call, short_call
 from gpufgt.transform.explanation import Explanation, check_method
 from gpufgt.transform.far_flung import FarFlung
 from gpufgt.transform.kinds import MAX_POINTS, Handler, Inputs, handler_for
@@ -95,6 +95,10 @@ def gauss_transform(
     >>> gauss_transform([0.0, 1.0], [0.0], bandwidth=1.0).round(4)
     array([1.6065])
     """
+    if source_scales is target_scales is max_memory is out is None:
+        values = short_call.transform(sources, targets, weights, bandwidth, eps, method, device)
+        if values is not None:
+            return values
     handler = handler_for(sources, targets, weights, bandwidth, source_scales, target_scales)
     is_batch = count_axes(sources) > 2 or count_axes(weights) > 2
     if handler or is_batch or count_axes(targets) > 2 or max_memory is not None or out is not None:

@@ -7,12 +7,15 @@ from gpufgt._cpu.sums.expansion import evaluate_tiles, evaluate_window, expand_t
 from gpufgt._cpu.sums.lone_points import read_lone, spread_lone
 from gpufgt._cpu.sums.occupancy import count_occupancy, find_neighbours
 from gpufgt._cpu.sums.partition import sort_by_cell, sort_by_tile
+from gpufgt._cpu.sums.piles import move_piles
 from gpufgt._cpu.sums.pulls import pull_slopes
+from gpufgt._cpu.sums.short.call import ShortSum
 from gpufgt._cpu.sums.survey import survey_inputs
-from gpufgt._layouts.sums import StencilLoops
+from gpufgt._layouts.sums import MakeShortSum, StencilLoops
 from gpufgt._plan.extremes import column_extremes
 
 stencil_loops: StencilLoops | None = fine_grids
+short_sum: MakeShortSum | None = ShortSum
 
 __all__ = [
     "column_extremes",
@@ -23,9 +26,11 @@ __all__ = [
     "expand_window",
     "find_neighbours",
     "log_sum_clouds",
+    "move_piles",
     "pack_sources",
     "pull_slopes",
     "read_lone",
+    "short_sum",
     "sort_by_cell",
     "sort_by_tile",
     "spread_lone",

@@ -66,20 +66,20 @@ def sum_pairs(
     offsets, source_starts = near.cells.row_offsets(), near.sources.starts
     # Jobs are sized for the most crowded place, with a little for each target's own upkeep.
     sources_each = min(3 * len(offsets) * int(np.diff(source_starts).max()), packed.shape[1]) + 100
-    _sum(packed, source_starts, sources_each, targets, near.targets, offsets, bandwidth, eps, output)
+    sum_buckets(packed, source_starts, sources_each, targets, near.targets, offsets, bandwidth, eps, output)
 
 
 def sum_clouds(
     packed: np.ndarray, targets: np.ndarray, clouds: int, bandwidth: np.ndarray, eps: float, output: Output
 ) -> None:
     """Each cloud is a bucket with no neighbours."""
-    sizes = (packed.shape[1] - 4) // clouds, len(targets) // clouds
-    source_starts, target_starts = (np.arange(0, clouds * size + 1, size, np.int32) for size in sizes)
-    by_cloud = Buckets(IN_ORDER, target_starts)
-    _sum(packed, source_starts, sizes[0] + 20, targets, by_cloud, _OWN_BUCKET, bandwidth, eps, output)
+    count, target_count = (packed.shape[1] - 4) // clouds, len(targets) // clouds
+    starts = np.arange(0, clouds * count + 1, count, np.int32)
+    by_cloud = Buckets(IN_ORDER, np.arange(0, len(targets) + 1, target_count, np.int32))
+    sum_buckets(packed, starts, count + 20, targets, by_cloud, _OWN_BUCKET, bandwidth, eps, output)
 
 
-def _sum(
+def sum_buckets(
     packed: np.ndarray,
     source_starts: np.ndarray,
     sources_each: int,
@@ -90,6 +90,7 @@ def _sum(
     eps: float,
     output: Output,
 ) -> None:
+    """Write each target's sum over the runs of three buckets at `offsets` from its own, about `sources_each` in all."""
     dtype, count, rows = working_dtype(eps), int(by_cell.starts[-1]), len(packed)
     # Rounding a coordinate moves the sum by at most 2.5 P for each bandwidth that it moves the point.
     radius = EXP2_SCALE * 0.1 * eps / (2.5 * 2.0 ** (-23 if dtype.itemsize == 4 else -52))

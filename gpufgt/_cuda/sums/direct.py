@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cupy
@@ -272,4 +272,4 @@ def _in_whole_tiles(packed: Packed, clouds: int) -> Packed:
         longer[:, :count] = rows.reshape(clouds, count, -1) if len(rows) > 1 else rows
         return longer.reshape(-1, rows.shape[1])
 
-    return Packed(filled(packed.points), replace(weights, values=filled(weights.values)), None, packed.extremes)
+    return Packed(filled(packed.points), weights._replace(values=filled(weights.values)), None, packed.extremes)

@@ -1,4 +1,4 @@
-"""Checks on batches of small clouds, each against direct sums."""
+"""Checks on batches of small clouds and on fill values, each against direct sums."""
 
 import math
 
@@ -31,3 +31,14 @@ def logs() -> Case:
         return gpufgt.log_gauss_transform(_SOURCES, targets, log_weights, bandwidth=_BANDWIDTH, device=device)
 
     return Case(compute, largest_gap(expected), 1e-6)
+
+
+def fill_values() -> Case:
+    """A batch's clouds as one, with a fill value in some rows of each column."""
+    points = np.where(_TARGETS < 0.25, 9.97e36, _SOURCES).reshape(-1, 2)
+    expected = direct_sum(points, points, np.ones(len(points)), _BANDWIDTH)
+    return Case(
+        lambda device: gpufgt.gauss_transform(points, points, bandwidth=_BANDWIDTH, method="near", device=device),
+        largest_gap(expected, expected.max()),
+        1e-6,
+    )

@@ -61,12 +61,10 @@ class Sources:
         self.points, self.bandwidth, self.device = points, bandwidth, device
         self.dims = len(bandwidth)
         self.costs: Costs = device.machine.prices()
-        lows, highs = (device.sums.column_extremes(weights) if extremes is None else extremes).tolist()
-        if not all(map(math.isfinite, lows + highs)):
+        ranges = (device.sums.column_extremes(weights) if extremes is None else extremes).T.tolist()
+        if not all(math.isfinite(end) for ends in ranges for end in ends):
             require_finite(weights, "weights")
-        exponents = [math.frexp(max(-low, high))[1] for low, high in zip(lows, highs, strict=True)]
-        scales = [2.0 ** -min(max(exponent, -1000), 1000) for exponent in exponents]
-        self.weights = Weights(weights, np.array(scales), tuple(low < 0 for low in lows))
+        self.weights = Weights.of(weights, ranges)
 
     @lazy
     def sample(self) -> Sample:
@@ -81,8 +79,4 @@ class Sources:
 
     def output(self, count: int, dtype: np.dtype, gradient: bool) -> Output:
         """Uninitialised results for `count` targets."""
-        widths = [1.0, *self.bandwidth.tolist()] if gradient else [1.0]
-        factors = [1 / scale / width for scale in self.weights.scales.tolist() for width in widths]
-        floors = [-math.inf if signed or j else 0.0 for signed in self.weights.signed for j in range(len(widths))]
-        values = self.device.xp.empty((count, len(factors)), dtype)
-        return Output(values, len(widths), np.array(factors), np.array(floors))
+        return self.weights.output(count, dtype, self.bandwidth, gradient)

@@ -6,6 +6,7 @@ all the sources, and more by a tree.
 """
 
 import math
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,10 +16,14 @@ from gpufgt._arrays import Array
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES
+from gpufgt._plan.piles import Pile, piles_of_targets
+from gpufgt._plan.sample import Sample, take_sample
 from gpufgt.transform.core.pairs import TINY_PAIRS, Pairs
+from gpufgt.transform.core.piles import by_piles
 from gpufgt.transform.core.plain import PlainSum
 from gpufgt.transform.tails import tilted
 from gpufgt.transform.tails.peak import peak_bound
+from gpufgt.transform.tails.piles import logs_at_pile
 from gpufgt.transform.tails.scales import FINEST_PLAIN_EPS, ScaledSum
 from gpufgt.transform.tails.scan import scan_log_sums, scan_pays
 from gpufgt.transform.tails.small_card import Chunks, Staged, gradients_in_chunks, logs_in_chunks
@@ -287,6 +292,13 @@ class LogSum:
         calls = self._calls if rtol else max(self._calls, _EXACT_CALLS)
         return scan_pays(self._device, len(self._sources), target_count, len(self._bandwidth), calls)
 
+    def _piles_among(self, targets: Array) -> list[Pile]:
+        ours, theirs = (Sample(take_sample(points), len(points)) for points in (self._sources, targets))
+        return piles_of_targets(ours, theirs, self._bandwidth)
+
+    def _lower(self, rtol: float, sources: Array, log_weights: Array, bandwidth: np.ndarray, targets: Array) -> Array:
+        return LogSum(sources, log_weights, bandwidth, self._device, logs=True, calls=1).evaluate(targets, rtol)
+
     def _walk(
         self, targets: Array, rtol: float, gradient: bool, exclude: Array | None, target_scales: Array | None
     ) -> Array:
@@ -294,6 +306,13 @@ class LogSum:
         everything = Pairs(self._sources, targets, self._bandwidth, self._scales, target_scales)
         if everything.serve(self._device, "tails", 1 + gradient * dimensions):
             return everything.log_sums(self._log_weights, gradient, exclude)
+        is_plain = not gradient and self._scales is None and target_scales is None and exclude is None
+        if is_plain and len(targets) >= _FEWEST_TARGETS_FOR_CELLS and (piles := self._piles_among(targets)):
+            at_pile = partial(
+                logs_at_pile, self._sources, self._log_weights, self._bandwidth, partial(self._lower, rtol)
+            )
+            elsewhere = partial(self._walk, rtol=rtol, gradient=False, exclude=None, target_scales=None)
+            return by_piles(targets, piles, at_pile, elsewhere, self._device.xp.empty(len(targets)))
         options: dict[str, Any] = {"gradient": gradient, "exclude": exclude, "target_scales": target_scales}
         if self._scan_pays(len(targets), rtol):
             sources = self._sources, self._log_weights, self._bandwidth, self._scales
