@@ -29,6 +29,7 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "transform 5-D near": partial(points.transform, 5, "near"),
     "transform 70-D direct": partial(points.transform, 70, "direct", count=300),
     "transform batch": batches.values,
+    "transform fill values": batches.fill_values,
     "log batch": batches.logs,
     "operator dense": partial(matrices.operator, 5, 0.4),
     "operator sparse": partial(matrices.operator, 2, 0.003),
