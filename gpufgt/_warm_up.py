@@ -44,9 +44,9 @@ def warm_up(*features: str, device: str = "auto") -> None:
         call()
 
 
-def _cloud(count: int, dims: int, dtype: type = np.float64) -> np.ndarray:
-    """A dense core, a sparse halo and a few far outliers, which take different routes."""
-    spreads = np.where(np.arange(count) % 50, 1.0, 8.0) * np.where(np.arange(count) % 1000, 1, 1e4)
+def _cloud(count: int, dims: int, dtype: type = np.float64, outliers: float = 0) -> np.ndarray:
+    """Normal points, a few of which may lie so many times farther out."""
+    spreads = np.where(np.arange(count) % 100, 1.0, 1 + outliers)
     return (np.random.default_rng(0).normal(size=(count, dims)) * spreads[:, None]).astype(dtype)
 
 
@@ -54,21 +54,21 @@ def _transform(device: str) -> _Calls:
     from gpufgt.transform import GaussTransform, gauss_transform
     from gpufgt.transform.log_transform import log_gauss_transform
 
-    for dims, kind, weight_kind, eps in product((1, 2, 3, 4), _FLOATS, _FLOATS, (1e-6, 1e-3)):
-        points = _cloud(20_000 if dims < 4 else 2000, dims, kind)
-        weights, batch = np.ones(len(points), weight_kind), points[:1000].reshape(20, 50, dims)
+    for kind, weight_kind, eps in product(_FLOATS, _FLOATS, (1e-6, 1e-3)):
+        points, weights = _cloud(20_000, 2, kind, outliers=1e4), np.ones(20_000, weight_kind)
         transform = partial(gauss_transform, bandwidth=0.3, eps=eps, device=device)
         yield partial(transform, points, points, weights)
-        yield partial(transform, points[:2000], points[:2000], weights[:2000], method="near")
-        yield partial(transform, points[:200], points[:200], weights[:200])
+        for method in ("direct", "near", "hermite", "taylor", "hermite-taylor"):
+            yield partial(transform, points[:300], points[:300], weights[:300], method=method)
+        batch = points[:1000].reshape(20, 50, 2)
         yield partial(transform, batch, batch, weights[:50])
-        if eps == 1e-6:
-            yield partial(log_gauss_transform, batch, batch, weights[:50], bandwidth=0.3, device=device)
-    for dims in (1, 2, 3, 4):
-        points = _cloud(3000, dims)
-        for scales in (None, np.linspace(0.5, 2, len(points))):
-            field = GaussTransform(points, bandwidth=0.3, source_scales=scales, device=device)
-            yield from (partial(call, points) for call in (field, field.gradient, field.log))
+        yield partial(log_gauss_transform, batch, batch, weights[:50], bandwidth=0.3, device=device)
+    for dims, eps in product((1, 2, 3), (1e-2, 1e-6, 1e-9)):  # each width of stencil
+        points = np.random.default_rng(0).random((50_000, dims))
+        yield partial(gauss_transform, points, points, bandwidth=(2e-4, 0.02, 0.1)[dims - 1], eps=eps, device=device)
+    for dims, scales in product((2, 4), (None, np.linspace(0.8, 1.2, 1200))):
+        field = GaussTransform(points := _cloud(1200, dims), bandwidth=0.3, source_scales=scales, device=device)
+        yield from (partial(call, points) for call in (field, field.gradient, field.log))
 
 
 def _density(device: str) -> _Calls:
@@ -77,11 +77,11 @@ def _density(device: str) -> _Calls:
     def score(points: np.ndarray, targets: np.ndarray, **options: Any) -> None:
         KernelDensity(bandwidth=0.3, device=device, **options).fit(points).score_samples(targets)
 
-    for dims, rtol in product((1, 2, 3, 5, 16), (1e-6, 0.1)):
+    for dims in (1, 2, 3, 5, 16):
         points = _cloud(20_000 if dims < 4 else 2000, dims)
-        yield from (partial(score, points, targets, rtol=rtol) for targets in (points, points + 9, points[:9] + 9))
-    points = _cloud(3000, 2)
-    for kernel in ("gaussian", "tophat", "epanechnikov", "linear", "cosine", "exponential"):
+        yield from (partial(score, points, targets) for targets in (points, points + 9, points[:9] + 9))
+    points = _cloud(2000, 2, outliers=1e4)
+    for kernel in ("gaussian", "tophat", "linear"):
         yield from (partial(score, points, points, kernel=kernel, adaptive=adaptive) for adaptive in (False, True))
     for kind in _FLOATS:
         yield partial(gaussian_kde(points.T.astype(kind), device=device), points.T)
@@ -90,17 +90,16 @@ def _density(device: str) -> _Calls:
 def _cluster(device: str) -> _Calls:
     from gpufgt.cluster import MeanShift
 
-    for dims, kernel in product((2, 3), ("flat", "gaussian", "epanechnikov")):
-        points = np.random.default_rng(0).normal(size=(3000, dims))
-        yield partial(MeanShift(kernel=kernel, device=device).fit, points)
+    for kernel in ("flat", "gaussian", "epanechnikov"):
+        yield partial(MeanShift(kernel=kernel, device=device).fit, _cloud(2000, 2))
 
 
 def _regression(device: str) -> _Calls:
     from gpufgt.regression import KernelRegression
 
-    for dims, degree in product((1, 2, 3), (0, 1)):
-        points = _cloud(20_000, dims)
-        yield partial(KernelRegression(0.3, degree, device=device).fit(points, points[:, 0]).predict, points)
+    points = _cloud(2000, 2)
+    for degree in (0, 1):
+        yield partial(KernelRegression(0.1, degree, device=device).fit(points, points[:, 0]).predict, 3 * points)
 
 
 def _photos(height: int, width: int) -> list[np.ndarray]:
