@@ -31,6 +31,8 @@ def _check_values(X: Any, estimator: Any, name: str) -> Array:
     array = X
     if isinstance(X, np.ma.MaskedArray) or (hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)):
         array = as_array(X, name)
+    elif hasattr(X, "iloc") and X.ndim == 2 and all(dtype == np.float64 for dtype in X.dtypes):
+        array = X.to_numpy()  # scikit-learn takes a millisecond to find that out
     on_host = namespace(array) is np
     if on_host and not (type(array) is np.ndarray and array.dtype.kind == "f" and array.ndim == 2 and array.size):
         array = as_array(check_array(array, estimator=estimator, input_name=name), name)

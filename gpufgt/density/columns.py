@@ -6,6 +6,7 @@ import numpy as np
 
 from gpufgt._arrays import Array, as_array, namespace, to_host, view_array
 from gpufgt._points import (
+    ALL,
     PLAIN_AXES,
     Axes,
     Points,
@@ -14,8 +15,11 @@ from gpufgt._points import (
     split_points,
     write_points,
 )
+from gpufgt._threads import run_chunks
 from gpufgt._times import NUMBER, SECOND
 from gpufgt.density.limits import one_axis, read_limit
+
+_FEW_AXES, _VALUES_AT_ONCE = 4, 1 << 17
 
 
 def is_plain(points: Points) -> bool:
@@ -90,10 +94,27 @@ def moved_by(points: Points, steps: np.ndarray) -> Points:
     return points._replace(values=values, residues=residues * points.long)
 
 
+def copy_of(array: Array, dtype: Any = None) -> Array:
+    """A C-contiguous copy of a 2-D array. A large one on the host is made on several threads."""
+    if type(array) is not np.ndarray or array.size < 2 * _VALUES_AT_ONCE:
+        return array.astype(dtype or array.dtype, order="C")
+    copy = np.empty(array.shape, dtype or array.dtype)
+    source, target = (array.T, copy.T) if array.shape[0] < array.shape[1] else (array, copy)
+    # NumPy's innermost loop follows the rows of the copy, which is slow if they are short and must be gathered.
+    columns = range(source.shape[1]) if source.shape[1] <= _FEW_AXES and not array.flags.c_contiguous else [ALL]
+
+    def job(start: int, stop: int) -> None:
+        for column in columns:
+            target[start:stop, column] = source[start:stop, column]
+
+    run_chunks(job, len(source), _VALUES_AT_ONCE // source.shape[1])
+    return copy
+
+
 def as_dataset(given: Any, points: Points) -> Array:
     """A new array (d, n) of `points`, which were read from `given`, in a type that holds them."""
     if is_plain(points):
-        return points.values.T.copy()
+        return copy_of(points.values.T)
     if hasattr(given, "__dlpack__") or isinstance(getattr(given, "dtype", None), np.dtype):
         return view_array(given, "dataset").reshape(points.values.T.shape).copy()
     xp, values = namespace(points.values), to_host(points.values)

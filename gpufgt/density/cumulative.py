@@ -130,16 +130,20 @@ class Cumulative:
         if rtol and count * len(self._places) > EXACT_PAIRS:
             near, far = (self._profile.reach(log) for log in (np.log(rtol * _TAIL_MASS), _UNDERFLOW_LOG))
             if self._kernel == "gaussian" and self._scales is None:
-                yield partial(self._by_cells, False, near)
-                yield partial(self._by_cells, True, far)
+                yield partial(self._by_cells, False)
+                yield partial(self._by_cells, True)
             elif near < far:
                 yield partial(self._pairs.within, near)
             yield partial(self._pairs.within, far)
         yield partial(self._pairs.within, np.inf)
 
-    def _by_cells(self, fine: bool, reach: float, intervals: Intervals) -> np.ndarray:
+    def _by_cells(self, fine: bool, intervals: Intervals) -> np.ndarray:
         found = self._cells.between(intervals.lows, intervals.highs, fine)
-        return found if self._strays is None else found + self._strays.within(reach, intervals)
+        return (
+            found
+            if self._strays is None
+            else found + self._strays.within(self._profile.reach(_UNDERFLOW_LOG), intervals)
+        )
 
     @lazy
     def _cells(self) -> CellMasses:

@@ -12,16 +12,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtr
 
-from gpufgt._arrays import Array, namespace, to_host
-from gpufgt._layouts.density import ORDER
+from gpufgt._arrays import Array, to_host
+from gpufgt._devices import device_of
+from gpufgt._layouts.density import ORDER, CellWindow
+from gpufgt.density.covariances import middle
 from gpufgt.density.interpolation import LEBESGUE, NODES, ROUNDING, TO_POWERS, interpolation_error
-from gpufgt.density.whitening import middle
 
 _FINE_SIDE = 1 / 32  # in bandwidths; such cells keep their relative accuracy until the Gaussian underflows
 _MERGED = 8  # fine cells to a coarse one
 _MOST_CELLS = 1 << 15
+_SECONDS_A_SAMPLE, _MOST_UNCOMPILED = 3e-8, 1 << 18  # from there on, any curve loads the same loop
 _REACH, _FAR_REACH = 9.0, 38.5
-_PRODUCTS_AT_ONCE = 250_000  # few enough for BLAS to leave its threads asleep
+_PRODUCTS_AT_ONCE = 250_000
 
 
 class _Rule(NamedTuple):
@@ -38,21 +40,21 @@ class CellMasses:
 
     def __init__(self, places: Array, shares: Array | None, width: float) -> None:
         self._centre, self._side = float(middle(places[None])[0]), _FINE_SIDE * width
-        half = _MOST_CELLS // 2
         with np.errstate(over="ignore"):
-            least, most = (np.array([float(places.min()), float(places.max())]) - self._centre) / self._side
-        self._first = _MERGED * math.floor(max(least - 1, -half) / _MERGED)
-        self._count = _MERGED * math.ceil(min(most + 1, half) / _MERGED) - self._first
-        moments, self.strays = _moments(places, shares, self._centre, self._side, self._first, self._count)
+            reach = max(self._centre - float(places.min()), float(places.max()) - self._centre) / self._side
+        self._count = 2 * _MERGED * math.ceil(min(reach + 1, _MOST_CELLS / 2) / _MERGED)
+        window = CellWindow(np.full(2, self._centre), np.array([0.0, 1 / self._side]), 0.0, (1, self._count))
+        moments, self.strays = _moments(places, shares, window)
         """The rows of the samples that lie beyond the cells, or None."""
-        self._moments = {True: moments, False: moments.reshape(-1, _MERGED * ORDER) @ _merging()}
+        moments /= len(places) if shares is None else 1
+        self._moments = {True: moments, False: _product(moments.reshape(-1, _MERGED * ORDER), _merging())}
         self._tables: dict[tuple[bool, int], tuple[np.ndarray, np.ndarray]] = {}
 
     def between(self, lows: np.ndarray, highs: np.ndarray, fine: bool) -> np.ndarray:
         """(2, m): the masses and their errors. Each is the difference of two tails, on their lighter side."""
         with np.errstate(over="ignore", invalid="ignore"):
-            ends = (np.stack([lows, highs]) - self._centre) / self._side - self._first
-            lower = ends[0] + ends[1] < -2 * self._first
+            ends = (np.stack([lows, highs]) - self._centre) / self._side + self._count / 2
+            lower = ends[0] + ends[1] < self._count
         found = np.empty((2, len(lows)))
         for direction, rows in ((1, np.flatnonzero(lower)), (-1, np.flatnonzero(~lower))):
             if len(rows):
@@ -70,9 +72,7 @@ class CellMasses:
         cells = places.astype(np.int64)
         needed = np.flatnonzero(np.bincount(cells[cells > 0], minlength=1))
         series = np.zeros((ORDER + 1, len(windows)))
-        for start in range(0, len(needed), step := _PRODUCTS_AT_ONCE // rule.matrix.size):
-            some = needed[start : start + step]
-            series[:, some] = (windows[some] @ rule.matrix).T
+        series[:, needed] = _product(windows, rule.matrix, needed).T
         offsets, masses = 2 * (places - cells) - 1, 0.0
         for coefficients in series[ORDER - 1 :: -1]:
             masses = masses * offsets + coefficients[cells]
@@ -91,21 +91,32 @@ class CellMasses:
         return self._tables[fine, direction]
 
 
-def _moments(
-    places: Array, shares: Array | None, centre: float, side: float, first: int, count: int
-) -> tuple[np.ndarray, Array | None]:
-    """(count, ORDER) sums of share * u ** k, for u from -1 to 1 across a cell. Then the rows that are in no cell."""
-    xp = namespace(places)
+def _moments(places: Array, shares: Array | None, window: CellWindow) -> tuple[np.ndarray, Array | None]:
+    """The moments (cells, ORDER) of every cell, and the rows of any samples that are in none."""
+    device, count = device_of(places), window.size
+    seconds = _SECONDS_A_SAMPLE * len(places) if len(places) < _MOST_UNCOMPILED else math.inf
+    if not device.machine.numpy_serves("cells", seconds) and (loops := device.density.binning()):
+        found, table = loops.cell_moments(places[None], shares, window, count), np.zeros((count, ORDER))
+        assert found is not None
+        table[found.cells] = found.moments
+        return table, found.rows_outside(found.cells) if found.strays else None
+    xp = device.xp
     with np.errstate(over="ignore"):
-        offsets = ((places - centre) / side - (first - 1)).clip(0, count + 1)
+        offsets = ((places - float(window.origin[1])) * float(window.densities[1]) + (count / 2 + 1)).clip(0, count + 1)
     cells = offsets.astype(np.int64)
     offsets = 2 * (offsets - cells) - 1
     terms, moments = xp.ones(len(places)) if shares is None else shares.copy(), []
     for _ in range(ORDER):
         moments.append(xp.bincount(cells, terms, count + 2))
         terms *= offsets
-    table = to_host(xp.stack(moments, axis=1)) / (len(places) if shares is None else 1)
+    table = to_host(xp.stack(moments, axis=1))
     return table[1:-1], xp.flatnonzero((cells == 0) | (cells > count)) if table[[0, -1], 0].any() else None
+
+
+def _product(left: np.ndarray, right: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """`left[rows] @ right`, in pieces so small that BLAS leaves its threads asleep."""
+    rows, step = np.arange(len(left)) if rows is None else rows, _PRODUCTS_AT_ONCE // right.size
+    return np.concatenate([left[rows[start : start + step]] @ right for start in range(0, len(rows) or 1, step)])
 
 
 @cache

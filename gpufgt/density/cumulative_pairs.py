@@ -77,7 +77,7 @@ class PairMasses:
             masses += self._sum(band, first, inner, intervals) + self._sum(band, outer, last, intervals)
             masses += np.where(before[outer] < after[inner], before[outer] - before[inner], after[inner] - after[outer])
             errors += _SUM_ROUNDING * np.minimum(before[outer], after[inner]) * (inner < outer)
-        return np.stack([masses, errors + 2 * self._tail(np.array(reach))])
+        return np.stack([masses, errors + 2 * self._tail(np.array(reach)) * sum(each[1][-1] for each in self._bands)])
 
     @lazy
     def _bands(self) -> list[tuple[_Band, np.ndarray, np.ndarray]]:

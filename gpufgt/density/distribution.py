@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpufgt._arrays import as_array, to_host, view_array
+from gpufgt._arrays import as_array, to_host
 from gpufgt._origins import block_sides, by_block, long_axes
-from gpufgt._points import ALL, Axes, Points, split_points, write_points
+from gpufgt._points import ALL, Axes, Points, exact_array, split_points, write_points
 from gpufgt.density.cumulative import Cumulative
 from gpufgt.density.limits import one_axis
-from gpufgt.density.terms import Terms, refuse_signed
-from gpufgt.density.weights import signed_parts
+from gpufgt.density.terms import Terms
+from gpufgt.density.weights import refuse_signed, signed_parts
 
 
 class Distribution:
@@ -83,7 +83,7 @@ def read_shares(value: Any, name: str) -> np.ndarray:
 
 def _read_places(value: Any, axes: Axes) -> tuple[Points, tuple[int, ...]]:
     """Values of any shape as float64 rows (m, 1) on the host, and that shape."""
-    array = to_host(view_array(value, "x"))
+    array = to_host(exact_array(value, "x"))
     points = split_points(array.ravel(), "x", one_axis(axes, 0))
     values = as_array(points.values, "x").astype(np.float64, copy=False).reshape(-1, 1)
     if (missing := np.isnan(values)).any():

@@ -42,12 +42,17 @@ class FittedDensity:
         self.widths, self.kernel, self.metric, self.domain = terms.widths, terms.kernel, terms.metric, terms.domain
         self.samples = terms.samples.to(device)
         self.samples = self.samples._replace(values=device.asarray(self.samples.values, np.float64))
-        self.weights = (
-            device.xp.ones(len(self.samples.values)) if terms.weights is None else device.asarray(terms.weights)
-        )
         self.scales = None if terms.scales is None else device.asarray(terms.scales)
-        self.log_weights = None if terms.log_weights is None else device.asarray(terms.log_weights)
+        self.log_weights: Array = None if terms.log_weights is None else device.asarray(terms.log_weights)
         self._everything = Group(np.zeros(self.samples.values.shape[1]), ALL, lambda: ALL, b"")
+
+    @lazy
+    def weights(self) -> Array:
+        """On the scale of any `log_weights`."""
+        if self.log_weights is not None:
+            return self.device.xp.exp(self.log_weights)
+        given = self.terms.weights
+        return self.device.xp.ones(len(self.samples.values)) if given is None else self.device.asarray(given)
 
     def log(self, targets: Points, rtol: float, *, gradient: bool = False) -> Array:
         """The log-density (m,), or (m, 1 + d) with its gradient. Both are per second along axes of times."""
@@ -111,14 +116,13 @@ class FittedDensity:
             return near
         rows, domain = group.source_rows(), self.domain.around(group.origin)
         logs, near = self.log_weights is not None, _Neighbourhood(None, 0.0, domain, rows)
-        weights = (self.weights if self.log_weights is None else self.log_weights)[rows]
-        if rows is ALL or (weights > (-np.inf if logs else 0.0)).any():
+        weights = self.log_weights[rows] if logs else None if self.terms.weights is None else self.weights[rows]
+        if rows is ALL or (len(rows) if weights is None else (weights > (-np.inf if logs else 0.0)).any()):
             points = self._measure(self.samples, group, rows)
             centre, scales = self.metric.centre(points), None if self.scales is None else self.scales[rows]
             terms = self.metric.coordinates(points, centre), weights, self.widths, self.device, self.kernel, scales
-            near = _Neighbourhood(
-                Mixture(*terms, space=self.metric.space, log_total=self._log_total, logs=logs), centre, domain, rows
-            )
+            mixture = Mixture(*terms, space=self.metric.space, log_total=self._log_total, logs=logs)
+            near = _Neighbourhood(mixture, centre, domain, rows)
         self._latest = {group.key: near}
         return near
 
@@ -126,7 +130,7 @@ class FittedDensity:
     def _log_total(self) -> float:
         """What the sums are divided by: the weights' total, and the change of units."""
         log_per_second = float(np.log(self.samples.axes.per_second).sum()) if self.samples.axes.kinds else 0.0
-        total = math.log(len(self.weights)) if self.terms.weights is None else log_sum(self.weights)
+        total = math.log(len(self.samples.values)) if self.terms.weights is None else log_sum(self.weights)
         return total - self.metric.log_stretch - log_per_second
 
     @lazy

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cache
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neighbors
@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpufgt._arrays import Array, as_array, like, to_host
+from gpufgt._arrays import Array, as_array, like, namespace, to_host
 from gpufgt._checks import check_bandwidth
 from gpufgt._devices import CPU, Device, device_of
 from gpufgt._eager import eager
@@ -25,11 +25,9 @@ from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths, write_lengths
 from gpufgt._stored import public
 from gpufgt._times import NUMBER
 from gpufgt._workloads import log_workload
-from gpufgt.density import slices
 from gpufgt.density.bandwidth import RULES, abramson_scales, select_bandwidth
 from gpufgt.density.columns import copy_of
 from gpufgt.density.domain import Domain
-from gpufgt.density.draws import draw_steps, write_draws
 from gpufgt.density.fitted import FittedDensity
 from gpufgt.density.limits import select_option
 from gpufgt.density.metric_names import is_norm, parse_metric
@@ -41,6 +39,10 @@ from gpufgt.density.toolkit import Toolkit
 from gpufgt.density.weights import log_other_shares, normalize
 from gpufgt.transform.kinds import is_traced
 from gpufgt.transform.tails.small_card import run_within_memory
+
+# What only some methods need is imported in them, since a short script spends most of its time on imports.
+if TYPE_CHECKING:
+    from gpufgt.density.slices import Slice
 
 _SEARCH_EVALUATIONS = 25
 _LENGTH = [np.timedelta64, datetime.timedelta, Mapping, Interval(Real, 0, None, closed="neither"), "array-like"]
@@ -152,7 +154,10 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
             samples = samples._replace(values=copy_of(samples.values, np.float64))
             self._metric = parse_metric(*self._fitted_metric, samples.values.shape[1])
             self._check_options(samples.axes)
-            self._weights = check_sample_weight(sample_weight, samples.values)
+            if sample_weight is None:
+                self._weights = (xp := namespace(samples.values)).broadcast_to(xp.ones(1), len(samples.values))
+            else:
+                self._weights = check_sample_weight(sample_weight, samples.values)
             self._weighted, self._template = sample_weight is not None, empty_like(X)
             self._domain = Domain(self.bounds, self.period, samples)
             self._points, self._residues, self._long, self._axes = self._domain.wrap(samples)
@@ -239,6 +244,8 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
         With the Euclidean metric, a seed gives the same draws as in scikit-learn. They are then folded into the
         bounds and periods. Times come back as times, and integers that pass 2**53 as integers.
         """
+        from gpufgt.density.draws import draw_steps, write_draws
+
         check_is_fitted(self)
         if self._kernel not in ("gaussian", "tophat", "biweight"):
             raise NotImplementedError(f"sample needs the gaussian, tophat or biweight kernel, not {self._kernel!r}")
@@ -260,12 +267,16 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
     @eager
     def marginal(self, axes: Any) -> Self:
         """The fitted density of the given axes alone, by position or name, with their bounds and periods."""
-        return self._slice(slices.marginal, axes)
+        from gpufgt.density.slices import marginal
+
+        return self._slice(marginal, axes)
 
     @eager
     def conditional(self, values: Any) -> Self:
         """The fitted density of the other axes, where those in the dict `values` have the values given."""
-        return self._slice(slices.conditional, values)
+        from gpufgt.density.slices import conditional
+
+        return self._slice(conditional, values)
 
     @classmethod
     @cache
@@ -302,7 +313,7 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
 
         return self._run(work, self._template, len(points.values))
 
-    def _slice(self, cut: Callable[..., slices.Slice], request: Any) -> Self:
+    def _slice(self, cut: Callable[..., "Slice"], request: Any) -> Self:
         """A model whose parameters describe the axes that are left, and which is fitted without a search."""
         terms, (name, parameters) = self._terms(), self._fitted_metric
         spread = None if self._metric.basis is None else self._metric.basis.inverse * self._widths

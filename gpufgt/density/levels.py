@@ -19,8 +19,8 @@ from gpufgt.density.distribution import read_shares
 from gpufgt.density.grids import MOST_AXES
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.spaces import Norm, Sphere
-from gpufgt.density.terms import Terms, refuse_signed
-from gpufgt.density.weights import normalize
+from gpufgt.density.terms import Terms
+from gpufgt.density.weights import normalize, refuse_signed
 
 _FAILURE = 1e-6  # the chance that a mass errs by more than the tolerance
 _FINEST_TOLERANCE, _LOOSEST_TOLERANCE = 3e-4, 0.1

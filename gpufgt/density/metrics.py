@@ -6,8 +6,8 @@ import numpy as np
 
 from gpufgt._arrays import Array, namespace
 from gpufgt._checks import require_finite
+from gpufgt.density.covariances import middle
 from gpufgt.density.spaces import Norm, Space
-from gpufgt.density.whitening import middle
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpufgt._arrays import Array, card_of
-from gpufgt._devices import Device, choose_device
+from gpufgt._devices import Device, choose_device, worth_pricing
 from gpufgt._lazy import lazy
 from gpufgt._plan.costs import Workload
 from gpufgt._workloads import log_workload, loop_workload
-from gpufgt.density.blocks import BlockwiseSum
 from gpufgt.density.profiles import PROFILES
-from gpufgt.density.radial import RadialSum
 from gpufgt.density.spaces import EUCLIDEAN, Space, Sphere
 from gpufgt.transform.core.pairs import TINY_PAIRS
-from gpufgt.transform.core.sources import checked_extremes
-from gpufgt.transform.tails.balls import BallKernel, BallSum
-from gpufgt.transform.tails.logarithm import LogSum
+from gpufgt.transform.tails.logarithm import EXACT_PAIRS, LogSum
 
+if TYPE_CHECKING:  # Each is imported where it is first needed, which short scripts notice.
+    from gpufgt.density.binned import BinnedSum
+    from gpufgt.density.blocks import BlockwiseSum
+    from gpufgt.density.radial import RadialSum
+    from gpufgt.transform.tails.balls import BallKernel, BallSum
+
+_FEWEST_TO_BIN = 1 << 12
 _BALL_KERNELS = ("tophat", "epanechnikov")
 _WALKED_PAIR_COST, _BLOCK_PAIR_COST = 0.5, 20  # for each axis of a pair, in pairs of a direct sum
 _PAIRS_A_POINT = 1000  # pruning seldom leaves a target fewer sources than this, or than a tenth of them
@@ -42,18 +45,23 @@ def mixture_workload(kernel: str, space: Space, count: int, targets: int, dimens
     return loop_workload(pairs, 8 * (count + targets) * (dimensions + 1), float64=True, waits=20)
 
 
+def may_bin(data: Array, targets: int) -> bool:
+    """Whether a Gaussian sum over (d, n) data is of a size for `BinnedSum`, which small calls need not import."""
+    return len(data) <= 2 and data.shape[1] >= _FEWEST_TO_BIN and data.shape[1] * targets > EXACT_PAIRS
+
+
 class Mixture:
     """f(t) = sum_j w_j K(distance(t, s_j) / (bandwidth * scale_j)) / volume_j, where each term integrates to w_j.
 
     Takes checked float64 arrays that never change afterwards: points (n, d), weights (n,), a NumPy bandwidth (d,)
     and scales (n,). The weights, of any range and not all zero, are divided by exp(`log_total`) only in the log.
-    With `logs` they are natural logs. Use it inside `device.scope()`.
+    With `logs` they are natural logs, and None stands for ones. Use it inside `device.scope()`.
     """
 
     def __init__(
         self,
         points: Array,
-        weights: Array,
+        weights: Array | None,
         bandwidth: np.ndarray,
         device: Device,
         kernel: str = "gaussian",
@@ -65,7 +73,9 @@ class Mixture:
     ) -> None:
         self.points, self.bandwidth, self.device = device.asarray(points), bandwidth, device
         self.kernel, self.space, self._profile = kernel, space, PROFILES[kernel]
-        self._weights, self.scales = device.asarray(weights), None if scales is None else device.asarray(scales)
+        self._given_weights, self.scales = (
+            None if each is None else device.asarray(each) for each in (weights, scales)
+        )
         self._log_unit = -log_total - (space.log_volume(self._profile, bandwidth) if scales is None else 0.0)
         """What every term shares. With scales, each term's volume is in `_log_heights` instead."""
         self._given_logs, self._sums_logs = logs, logs or scales is not None
@@ -86,7 +96,12 @@ class Mixture:
         """
         if is_round_gaussian(self.kernel, self.space):
             floor = None if floor is None else floor - self._log_unit
-            result = self._log_sum.evaluate(targets, rtol, gradient=gradient, exclude=exclude, floor=floor)
+            is_plain = not (gradient or self._sums_logs) and exclude is None
+            if (
+                not (is_plain and may_bin(self.points.T, len(targets)))
+                or (result := self._binned.log(targets.T, rtol, floor)) is None
+            ):
+                result = self._log_sum.evaluate(targets, rtol, gradient=gradient, exclude=exclude, floor=floor)
         elif self.space == EUCLIDEAN and self.kernel in _BALL_KERNELS:
             result = self._ball_sum.evaluate(targets, exclude=exclude)
             if gradient:
@@ -107,6 +122,8 @@ class Mixture:
     @lazy
     def extremes(self) -> np.ndarray:
         """(2, d): the corners of the points' bounding box."""
+        from gpufgt.transform.core.sources import checked_extremes
+
         return checked_extremes(self.points, "the samples")
 
     @lazy
@@ -117,9 +134,9 @@ class Mixture:
     def _suits_loops(self, targets: int, rtol: float, gradient: bool) -> bool:
         """Whether the radial loops can take this call, and are worth loading for it."""
         on_sphere, (count, dimensions) = isinstance(self.space, Sphere), self.points.shape
-        if not (
-            self._narrowest * max(rtol, _FINEST_RTOL) >= _VECTOR_ROUNDING if on_sphere else self.space == EUCLIDEAN
-        ):
+        if not (on_sphere or self.space == EUCLIDEAN):
+            return False
+        if on_sphere and self._narrowest * max(rtol, _FINEST_RTOL) < _VECTOR_ROUNDING:
             return False
         pair = (_BLOCK_AXIS_SECONDS * (1 + dimensions) + _BLOCK_ARC_SECONDS * on_sphere) * (1 + 2 * gradient)
         return not self.device.machine.numpy_serves("radial", _BLOCK_CALL_SECONDS + count * targets * pair)
@@ -127,6 +144,16 @@ class Mixture:
     @lazy
     def _narrowest(self) -> float:
         return float(self.bandwidth.min()) * (1.0 if self.scales is None else float(self.scales.min()))
+
+    @lazy
+    def _weights(self) -> Array:
+        return self.device.xp.ones(len(self.points)) if self._given_weights is None else self._given_weights
+
+    @lazy
+    def _binned(self) -> "BinnedSum":
+        from gpufgt.density.binned import BinnedSum
+
+        return BinnedSum(self.points.T, self._given_weights, self.bandwidth, 0.0, self.device)
 
     @lazy
     def _log_heights(self) -> Array:
@@ -145,23 +172,31 @@ class Mixture:
         return LogSum(*self._terms, logs=self._sums_logs)
 
     @lazy
-    def _block_sum(self) -> BlockwiseSum:
+    def _block_sum(self) -> "BlockwiseSum":
+        from gpufgt.density.blocks import BlockwiseSum
+
         return BlockwiseSum(self.points, self._log_heights, *self._terms[2:], self._profile, self.space)
 
     @lazy
-    def _radial_sum(self) -> RadialSum:
+    def _radial_sum(self) -> "RadialSum":
+        from gpufgt.density.radial import RadialSum
+
         return RadialSum(*self._terms, self._profile, self.space, logs=self._sums_logs)
 
     @lazy
-    def _ball_sum(self) -> BallSum:
-        kernel: BallKernel = "flat" if self.kernel == "tophat" else "epanechnikov"
-        return BallSum(*self._terms, kernel=kernel, closed=False, logs=self._sums_logs)
+    def _ball_sum(self) -> "BallSum":
+        return self._balls(self._terms[1], "flat" if self.kernel == "tophat" else "epanechnikov")
 
     @lazy
-    def _pull_sum(self) -> BallSum:
+    def _pull_sum(self) -> "BallSum":
         """The slope of an Epanechnikov term is its offset, times a flat kernel with these weights."""
         weights = self._weights if self.scales is None else self._log_heights - 2 * self.device.xp.log(self.scales)
-        return BallSum(self.points, weights, *self._terms[2:], kernel="flat", closed=False, logs=self._sums_logs)
+        return self._balls(weights, "flat")
+
+    def _balls(self, weights: Array, kernel: "BallKernel") -> "BallSum":
+        from gpufgt.transform.tails.balls import BallSum
+
+        return BallSum(self.points, weights, *self._terms[2:], kernel=kernel, closed=False, logs=self._sums_logs)
 
     def _ball_slopes(self, targets: Array, logs: Array, exclude: Array | None) -> Array:
         xp = self.device.xp
@@ -176,7 +211,7 @@ def choose_device_for(device: str, user_array: Any, fitted: Array, pairs: int, p
     """Where to sum so many pairs. The user's array decides the card, and the fitted data is copied there."""
     deciding = fitted if card_of(user_array) is None else user_array
     # Pricing would take a good part of a tiny call, which no card could win.
-    return choose_device(device, deciding, workload=price() if pairs > TINY_PAIRS else None)
+    return choose_device(device, deciding, workload=price() if pairs > TINY_PAIRS and worth_pricing(pairs) else None)
 
 
 DeviceCache = dict  # pickles of format 1 name it

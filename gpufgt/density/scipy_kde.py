@@ -1,40 +1,37 @@
 """SciPy's `gaussian_kde`. The wording of its error messages is kept, because callers match on it."""
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import linalg, stats
 
-from gpufgt._arrays import Array, as_array, like, namespace, to_host
+from gpufgt._arrays import Array, as_array, like, to_host
 from gpufgt._checks import require_finite
 from gpufgt._devices import CPU, Device, choose_device, device_of
 from gpufgt._eager import eager
-from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths
+from gpufgt._points import Points
 from gpufgt._stored import public
-from gpufgt._times import TIME_TYPES
 from gpufgt._workloads import log_workload
-from gpufgt.density import slices
-from gpufgt.density.bandwidth import RULES, select_factor
-from gpufgt.density.boxes import box_mass
-from gpufgt.density.columns import as_dataset, is_plain, match_axes, offsets_to, read_columns, read_corner, select_axes
-from gpufgt.density.cumulative import EXACT_PAIRS
-from gpufgt.density.draws import write_draws
-from gpufgt.density.fitted import FittedDensity
+from gpufgt.density.columns import is_plain, match_axes, offsets_to, read_columns, read_corner, select_axes
+from gpufgt.density.covariances import read_covariance
 from gpufgt.density.mixture import choose_device_for
-from gpufgt.density.terms import Terms, correlated_terms, refuse_signed
+from gpufgt.density.scipy_fit import ScipyFit
 from gpufgt.density.toolkit import Toolkit
-from gpufgt.density.weights import normalize, shares_for_spread, signed_parts, signed_shares
-from gpufgt.density.whitening import WhitenedMixture, covariance, read_covariance, require_full_rank
+from gpufgt.density.weights import refuse_signed, signed_parts
+from gpufgt.density.whitening import WhitenedMixture
 from gpufgt.transform.kinds import is_traced
 from gpufgt.transform.tails.logarithm import check_rtol
 from gpufgt.transform.tails.small_card import run_within_memory
 
-_FAINT_SHARE = 1e-20
-_LARGEST_LOG_RATIO = 600.0
+# What only some methods need is imported in them, since a short script spends most of its time on imports.
+if TYPE_CHECKING:
+    from gpufgt.density.slices import Slice
+    from gpufgt.density.terms import Terms
+
+_FEWEST_FOR_KEPT_MASSES = 4096
 _TOO_FEW_POINTS = (
     "Number of dimensions is greater than number of samples. This results in a singular data covariance "
     "matrix, which cannot be treated using the algorithms implemented in `gaussian_kde`. Note that "
@@ -54,7 +51,7 @@ _SINGULAR = (
     "_template _axes _exact_samples _exact_weights _weights _log_weights _signed _neff _bw_method _data_covariance",
     derived="_mixtures _equal_weights",
 )
-class gaussian_kde(Toolkit, stats.gaussian_kde):
+class gaussian_kde(Toolkit, ScipyFit):
     """Gaussian kernel density estimation in near-linear time, with every density within `rtol` of itself.
 
     A drop-in for `scipy.stats.gaussian_kde`, with all its methods and attributes. The kernel's covariance
@@ -84,20 +81,8 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
     array([-7453.76027431])
     """
 
-    # Class-level defaults serve the subclasses that never call `__init__`, as SciPy allows.
     rtol: float = 1e-6
     device: str = "auto"
-    _template: Any = None
-    _axes: Axes = PLAIN_AXES
-    # Each of these is a public array and what it stands for, which holds until a caller replaces that array.
-    _exact_samples: tuple[Array, Points] | None = None
-    _exact_weights: tuple[Array, Array] | None = None
-    _log_weights: Array | None = None
-    _signed: bool = False
-    dataset: Array
-    d: int
-    n: int
-    _weights: Array  # absent where the weights are equal
 
     @eager
     def __init__(
@@ -144,26 +129,6 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
         return self._at(x, log=True)
 
     @eager
-    def set_bandwidth(self, bw_method: Any = None) -> None:
-        """Choose `factor` anew, from the name of a rule, a number, a duration, or a function of this estimate."""
-        if isinstance(bw_method, str) and hasattr(self, "factor"):
-            self._data_covariance = self._spread()  # A rule takes its shape from the data, whatever was given before.
-        if isinstance(bw_method, str) and bw_method in RULES:
-            bw_method = self._search_factor(bw_method)
-        if isinstance(bw_method, TIME_TYPES):
-            bw_method = self._factor_for(bw_method)
-        if getattr(bw_method, "shape", None) == () and not np.isscalar(bw_method):
-            bw_method = to_host(as_array(bw_method, "bw_method")).item()
-        # SciPy stores lambdas here, which do not pickle.
-        if np.isscalar(bw_method) and not isinstance(bw_method, str):
-            self._bw_method, self.covariance_factor = "use constant", partial(_identity, bw_method)
-        elif callable(bw_method):
-            self._bw_method, self.covariance_factor = bw_method, partial(bw_method, self)
-        else:
-            return super().set_bandwidth(bw_method)
-        return self._compute_covariance()
-
-    @eager
     def integrate_gaussian(self, mean: Any, cov: Any) -> np.float64:
         """The integral of the density times a Gaussian with this mean and covariance."""
         centre = read_corner(mean, "mean", self._axes, self.d)
@@ -197,8 +162,10 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
         self, low_bounds: Any, high_bounds: Any, maxpts: int | None = None, *, rng: Any = None
     ) -> np.float64:
         """The probability of a box. `maxpts` and `rng` apply from three dimensions up. Runs on the host."""
+        from gpufgt.density.boxes import box_mass
+
         corners = [read_corner(bounds, "the limits", self._axes, self.d) for bounds in (low_bounds, high_bounds)]
-        if self.d == 1 and self.n > EXACT_PAIRS and self.rtol and (mass := self._kept_mass(*corners)) is not None:
+        if self.d == 1 and (mass := self._kept_mass(*corners)) is not None:
             return mass
         low, high = (offsets_to(corner, self._samples.to(CPU)) for corner in corners)
         parts = signed_parts(to_host(self.weights)) if self._signed else [(1.0, to_host(self.weights))]
@@ -210,6 +177,8 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
     @eager
     def resample(self, size: int | None = None, seed: Any = None) -> Any:
         """Draw (d, size) points, by default `neff` of them. A seed gives the same draws as in SciPy."""
+        from gpufgt.density.draws import write_draws
+
         refuse_signed(self._signed, "resample")
         size = int(self.neff) if size is None else size
         random = stats.multivariate_normal(seed=seed).random_state
@@ -224,63 +193,18 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
     @eager
     def marginal(self, dimensions: Any) -> "gaussian_kde":
         """The estimate of the given axes alone, by position or name, with the same `factor`, `rtol` and `device`."""
-        return self._slice(slices.marginal, dimensions)
+        from gpufgt.density.slices import marginal
+
+        return self._slice(marginal, dimensions)
 
     @eager
     def conditional(self, values: Any) -> "gaussian_kde":
         """The estimate of the other axes, where those in the dict `values` have the values given."""
-        return self._slice(slices.conditional, values)
+        from gpufgt.density.slices import conditional
 
-    @property
-    def weights(self) -> Array:
-        """The weights (n,), which sum to one."""
-        if hasattr(self, "_weights"):
-            return self._weights
-        if len(self.__dict__.get("_equal_weights", ())) != self.n:
-            with device_of(self.dataset).scope(self._template):
-                self._equal_weights = _read_only(namespace(self.dataset).full(self.n, 1 / self.n))
-        return self._equal_weights
+        return self._slice(conditional, values)
 
-    @property
-    def neff(self) -> np.float64:
-        """The effective number of points, 1 / sum(weights ** 2)."""
-        if not hasattr(self, "_neff"):
-            if not hasattr(self, "_weights"):
-                return np.float64(self.n)
-            with device_of(self._weights).scope(self._template):
-                self._neff = np.float64(1 / float((self._weights * self._weights).sum()))
-        return self._neff
-
-    @property
-    def inv_cov(self) -> np.ndarray:
-        """The inverse of `covariance`."""
-        return linalg.inv(self.covariance.astype(np.float64))
-
-    @property
-    def _samples(self) -> Points:
-        """The dataset as rows (n, d), with nothing rounded."""
-        if self._exact_samples is not None and self._exact_samples[0] is self.dataset:
-            return self._exact_samples[1]
-        with device_of(self.dataset).scope(self._template):
-            return read_columns(self.dataset, "dataset")._replace(axes=self._axes)
-
-    @property
-    def _given_weights(self) -> Array | None:
-        """Weights in proportion to `weights`, none of which has underflowed. None if they are equal."""
-        if not hasattr(self, "_weights") and type(self).weights is gaussian_kde.weights:
-            return None
-        exact = self._exact_weights
-        return exact[1] if exact is not None and exact[0] is self.weights else self.weights
-
-    def _hold(self, given: Any, samples: Points, weights: Any) -> None:
-        self.dataset, self._axes = _read_only(as_dataset(given, samples)), samples.axes
-        if not is_plain(samples):
-            self._exact_samples = self.dataset, samples
-        self.d, self.n = self.dataset.shape
-        if weights is not None:
-            self._set_weights(weights)
-
-    def _slice(self, cut: Callable[..., slices.Slice], request: Any) -> "gaussian_kde":
+    def _slice(self, cut: Callable[..., "Slice"], request: Any) -> "gaussian_kde":
         kde = gaussian_kde.__new__(gaussian_kde)
         kde.rtol, kde.device, kde._template = self.rtol, self.device, self._template
         with device_of(self.dataset).scope(self._template):
@@ -291,86 +215,21 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
         kde._use_covariance(part.covariance.astype(self.covariance.dtype), self.factor)
         return kde
 
-    def _use_covariance(self, matrix: np.ndarray, factor: float) -> None:
-        """Make `matrix` the kernel's, in such a way that another factor scales it."""
-        self._data_covariance = matrix / factor**2
-        self._bw_method, self.covariance_factor = "use constant", partial(_identity, factor)
-        self._set_kernel(matrix, factor)
-
-    def _equivalent_factor(self, matrix: np.ndarray) -> float:
-        """The factor that would give a kernel of the same volume, or 1 for data that has no volume."""
-        try:
-            log_ratio = np.linalg.slogdet(matrix)[1] - np.linalg.slogdet(self._spread().astype(np.float64))[1]
-        except linalg.LinAlgError:
-            return 1.0
-        return math.exp(log_ratio / (2 * self.d)) if abs(log_ratio) < _LARGEST_LOG_RATIO else 1.0
-
-    def _compute_covariance(self) -> None:
-        factor = self.covariance_factor()
-        if not (0 < factor < math.inf):
-            raise ValueError(f"`bw_method` must give a positive, finite factor, not {factor!r}")
-        self._measure_spread()
-        self._set_kernel(self._data_covariance * factor**2, factor)
-
-    def _set_kernel(self, matrix: np.ndarray, factor: float) -> None:
-        self.factor, self.covariance = factor, matrix
-        self.cho_cov = np.linalg.cholesky(matrix.astype(np.float64))
-        self.log_det = 2 * np.log(self.cho_cov.diagonal() * math.sqrt(2 * math.pi)).sum()
-
-    def _measure_spread(self) -> None:
-        if not hasattr(self, "_data_covariance"):
-            self._data_covariance = self._spread()
-
-    def _spread(self) -> np.ndarray:
-        """The data's covariance, under the sizes of the weights."""
-        with (device := device_of(self.dataset)).scope(self._template):
-            samples, dataset, weights = self._samples, self.dataset, self._given_weights
-            if not is_plain(samples):
-                dataset = (samples.around(samples.middle()) / device.xp.asarray(samples.axes.per_second)).T
-            if weights is not None and (self._signed or weights is not self.weights):
-                weights = shares_for_spread(abs(weights))
-            matrix = covariance(dataset, weights)
-            require_full_rank(matrix, dataset)
-        return matrix.astype(np.promote_types(dataset.dtype, np.float64))
-
-    def _factor_for(self, duration: Any) -> float:
-        if self.d != 1:
-            raise ValueError("a duration as `bw_method` needs one dimension; KernelDensity takes one for each axis")
-        seconds = read_lengths(duration, self._axes, 1, "bw_method") / self._axes.per_second
-        self._measure_spread()
-        return seconds[0] / math.sqrt(self._data_covariance[0, 0])
-
     def _search_factor(self, rule: str) -> float:
+        from gpufgt.density.bandwidth import select_factor
+
         refuse_signed(self._signed, f'the "{rule}" bandwidth')
         self._measure_spread()
         samples, weights = self._samples.to(CPU), self._given_weights
         points = samples.around(samples.middle()) if samples.long else CPU.asarray(samples.values, np.float64)
-        cholesky = np.linalg.cholesky(self._data_covariance.astype(np.float64)) * np.reshape(
-            self._axes.per_second, (-1, 1)
-        )
+        per_second = np.reshape(self._axes.per_second, (-1, 1))
+        cholesky = np.linalg.cholesky(self._data_covariance.astype(np.float64)) * per_second
         work = partial(select_factor, points, None if weights is None else to_host(weights), cholesky, rule=rule)
         return work(CPU) if rule == "isj" else self._run(work, self._template, self.n)
 
-    def _set_weights(self, weights: Any) -> None:
-        weights = as_array(weights, "weights")
-        if weights.ndim > 1:
-            raise ValueError("`weights` input should be one-dimensional.")
-        if weights.size != self.n:
-            raise ValueError("`weights` input should be of length n")
-        weights = device_of(self.dataset).asarray(weights, np.float64).reshape(self.n)
-        require_finite(weights, "weights")
-        least, most = float(weights.min()), float(weights.max())
-        if least == most == 0:
-            raise ValueError("weights cannot all be zero")
-        if least < 0:
-            self._weights, self._signed = signed_shares(weights), True
-            return
-        self._weights = normalize(weights)
-        # The bandwidth rules take whole numbers for repeated rows, so those are kept too.
-        if (most > 1 and most.is_integer()) or ((weights > 0) & (self._weights < _FAINT_SHARE)).any():
-            self._exact_weights = self._weights, weights.copy()
+    def _terms(self, cholesky: np.ndarray | None = None) -> "Terms":
+        from gpufgt.density.terms import correlated_terms
 
-    def _terms(self, cholesky: np.ndarray | None = None) -> Terms:
         terms = correlated_terms(self._samples, self._given_weights, self.cho_cov if cholesky is None else cholesky)
         return terms._replace(log_weights=self._log_weights, signed=self._signed)
 
@@ -385,6 +244,8 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
     def _kept_mass(self, low: Points, high: Points) -> np.float64 | None:
         """The mass of an interval, from work that later calls share. None for limits that need more care."""
         limits = np.append(low.values, high.values)
+        if self.n <= _FEWEST_FOR_KEPT_MASSES or not self.rtol:
+            return None
         if len(limits) != 2 or np.isnan(limits).any() or low.long or high.long or self._exact_samples:
             return None
         with device_of(self.dataset).scope(self._template):
@@ -393,25 +254,25 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
             )
         return masses[0] if limits[0] <= limits[1] else -masses[0]
 
-    def _run(self, work: Callable[[Device], Any], user_array: Any, count: int) -> Any:
+    def _run(self, work: Callable[[Device], Any], user_array: Any, count: int, kept: Any = None) -> Any:
         """`work` on the best device for so many points."""
         price = partial(log_workload, self.n, count, self.d)
         device = choose_device_for(self.device, user_array, self.dataset, self.n * count, price)
-        return run_within_memory(work, device, user_array, self._template, prepared=self.__dict__.get("_mixtures"))
+        return run_within_memory(work, device, user_array, self._template, prepared=kept)
 
     def _at(self, user_points: Any, log: bool) -> Any:
         if is_traced(user_points):
             return self._record(user_points, log)
         with device_of(user_points).scope(user_points):
-            points = read_columns(user_points, "points", self._axes, self.d)
+            points, kept = read_columns(user_points, "points", self._axes, self.d), self._kept()
 
             def work(device: Device) -> Any:
-                values = self._values(points, self.cho_cov, device, self._kept(), log)
+                values = self._values(points, self.cho_cov, device, kept, log)
                 if (dtype := np.promote_types(self.covariance.dtype, points.values.dtype)).itemsize > 8:
                     values = to_host(values).astype(dtype)
                 return like(values, user_points)
 
-            return self._run(work, user_points, len(points.values))
+            return self._run(work, user_points, len(points.values), kept)
 
     def _record(self, queries: Any, log: bool) -> Any:
         """`_at` for points that PyTorch or JAX is tracing."""
@@ -419,14 +280,14 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
 
         def table(rows: Array, _: None, sloped: bool) -> Array:
             work = partial(self._values, Points(rows), self.cho_cov, kept=self._kept(), log=log, gradient=sloped)
-            return self._run(work, rows, len(rows))
+            return self._run(work, rows, len(rows), self._kept())
 
         shape = read_columns(np.zeros(queries.shape), "points", self._axes, self.d).values.shape
         return at_queries(table, (queries.T if queries.ndim == 2 else queries).reshape(shape), "points", self.d)
 
     def _density(self, points: Points) -> Array:
         work = partial(self._values, points, self.cho_cov, kept=self._kept(), log=False)
-        return self._run(work, self._template, len(points.values))
+        return self._run(work, self._template, len(points.values), self._kept())
 
     def _values(
         self,
@@ -444,7 +305,7 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
         parts = kept.get(device)
         if parts is None or (points.long and isinstance(parts[0][1], WhitenedMixture)):
             parts = kept[device] = self._prepare(cholesky, device, bool(points.long))
-        if isinstance(parts[0][1], FittedDensity):
+        if not isinstance(parts[0][1], WhitenedMixture):
             with device_of(points.values).scope():
                 require_finite(points.values, "points")
 
@@ -464,6 +325,8 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
             parts = signed_parts(self.weights) if self._signed else [(1.0, self._given_weights)]
         if is_plain(self._samples) and not long and self._log_weights is None:
             return [(total, WhitenedMixture(self.dataset, sizes, cholesky, device)) for total, sizes in parts]
+        from gpufgt.density.fitted import FittedDensity
+
         terms = self._terms(cholesky)
         return [(total, FittedDensity(terms._replace(weights=sizes), device)) for total, sizes in parts]
 
@@ -478,11 +341,4 @@ class gaussian_kde(Toolkit, stats.gaussian_kde):
         return self._run(work, centres.values, len(centres.values))
 
 
-def _read_only(array: Array) -> Array:
-    """An edit would not reach the work that has been prepared."""
-    if isinstance(array, np.ndarray):
-        array.flags.writeable = False
-    return array
-
-
-_identity: Callable[[Any], Any] = operator.pos  # it pickles under its own name; format 1 has this one
+_identity: Callable[[Any], Any] = operator.pos  # pickles of format 1 name it

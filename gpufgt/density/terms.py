@@ -51,9 +51,3 @@ def correlated_terms(samples: Points, weights: Array | None, cholesky: np.ndarra
     return Terms(
         samples, weights, None, widths, "gaussian", Metric(EUCLIDEAN, widths, basis), Domain(None, None, samples)
     )
-
-
-def refuse_signed(signed: bool, subject: str) -> None:
-    """For what only a density that is nowhere negative can give."""
-    if signed:
-        raise ValueError(f"{subject} is not defined with negative weights, since the estimate can be negative")

@@ -1,6 +1,6 @@
 """What both estimators offer once they are fitted: grids, levels and the distribution function."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,10 +8,11 @@ from gpufgt._arrays import Array, like, namespace, to_host
 from gpufgt._devices import device_of
 from gpufgt._eager import eager
 from gpufgt._points import Points
-from gpufgt.density.distribution import Distribution
-from gpufgt.density.grids import grid_axes, grid_points
-from gpufgt.density.levels import find_levels
-from gpufgt.density.terms import Terms
+
+# Each tool is imported where it is used, since a short script spends most of its time on imports.
+if TYPE_CHECKING:
+    from gpufgt.density.distribution import Distribution
+    from gpufgt.density.terms import Terms
 
 
 class Toolkit:
@@ -38,6 +39,8 @@ class Toolkit:
         density : array
             `density[i, j]` is at `axes[0][i], axes[1][j]`. Matplotlib wants its transpose.
         """
+        from gpufgt.density.grids import grid_axes, grid_points
+
         terms = self._terms()
         with device_of(terms.samples.values).scope(self._template):
             axes = grid_axes(terms, size, extent)
@@ -53,6 +56,8 @@ class Toolkit:
         The mass above each level is within `tolerance` of what was asked, but for one chance in a million. The result
         is the same on every run. Its cost is that of the density at `7 / tolerance ** 2` points.
         """
+        from gpufgt.density.levels import find_levels
+
         terms = self._terms()
         with device_of(terms.samples.values).scope(self._template):
             return _shaped_like(find_levels(terms, mass, tolerance, lambda at: to_host(self._density(at))), mass)
@@ -71,11 +76,13 @@ class Toolkit:
         with device_of(self._template).scope(self._template):
             return _shaped_like(distribution.ppf(q, self.rtol), q)
 
-    def _distribution(self, subject: str) -> Distribution:
+    def _distribution(self, subject: str) -> "Distribution":
+        from gpufgt.density.distribution import Distribution
+
         kept = self._kept()
         return kept.get(Distribution) or kept.setdefault(Distribution, Distribution(self._terms(), subject))
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> "Terms":
         raise NotImplementedError
 
     def _density(self, points: Points) -> Array:

@@ -33,6 +33,12 @@ def signed_parts(shares: Array) -> list[tuple[float, Array]]:
     return [(sign * total, sizes) for sign, sizes in parts if (total := float(sizes.sum()))]
 
 
+def refuse_signed(signed: bool, subject: str) -> None:
+    """For what only a density that is nowhere negative can give."""
+    if signed:
+        raise ValueError(f"{subject} is not defined with negative weights, since the estimate can be negative")
+
+
 def log_sum(weights: Array) -> float:
     """The log of the sum, which is -inf for weights that are all zero."""
     with np.errstate(over="ignore"):

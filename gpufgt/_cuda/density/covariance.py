@@ -30,6 +30,10 @@ def moments(data: Array, weights: Array | None, centre: np.ndarray) -> tuple[np.
     return sums[rows == columns, 0], second
 
 
+def binning() -> None:
+    """A card would add 64 moments for each sample with float64 atomics, where its lattice sorts them first."""
+
+
 def shear(data: Array, centre: np.ndarray, matrix: np.ndarray) -> Array:
     dimensions, count = data.shape
     # Users often pass the transpose of an (n, d) array, which is read in place.

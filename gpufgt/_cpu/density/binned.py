@@ -1,0 +1,7 @@
+"""The compiled loops for curves and grids. Importing this loads Numba."""
+
+from gpufgt._cpu.density.cells import cell_moments
+from gpufgt._cpu.density.lines import sums_on_lines
+from gpufgt._cpu.density.rivals import cells_that_matter, log_sums_of_few
+
+__all__ = ["cell_moments", "cells_that_matter", "log_sums_of_few", "sums_on_lines"]
