@@ -1,4 +1,4 @@
-"""Find piles in samples: values, such as -9999 or 9.97e36 for a missing one, that many points share far from the rest."""
+"""Find piles in samples: values that many points share, far from the rest, such as -9999 for a missing one."""
 
 import math
 from collections.abc import Iterator

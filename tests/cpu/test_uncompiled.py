@@ -11,8 +11,8 @@ import gpufgt
 from gpufgt._cpu import ledger
 from gpufgt._cpu.points import groups, modes, neighbors, uncompiled
 from gpufgt._threads import run_as_job
-from gpufgt.transform.core import plain
 from gpufgt.transform.core.pairs import Pairs
+from gpufgt.transform.core.planned import PlannedSum
 from tests.reference import assert_contract, assert_logs, direct_logs, direct_sum
 
 new_process = pytest.mark.usefixtures("uncompiled")
@@ -41,21 +41,21 @@ def test_repeated_calls_switch_to_the_loops_and_keep_the_contract(monkeypatch):
     points, loaded = np.random.default_rng(0).normal(size=(700, 2)), []
     for _ in range(8):
         assert_contract(gpufgt.gauss_transform(points, points, bandwidth=0.2), points, points, None, 0.2, 1e-6)
-        loaded.append(ledger.has_loaded("sums"))
+        loaded.append(ledger.has_loaded("direct"))
     assert (loaded[0], loaded[-1]) == (False, True)
 
 
 @new_process
 def test_loaded_float64_loops_stand_in_for_float32_ones_until_those_pay(monkeypatch):
     monkeypatch.setattr(ledger, "_FIRST_LOAD_SECONDS", 0)
-    planned, plan = [], plain.PlainSum._plan
+    planned, plan = [], PlannedSum._plan
 
     def spy(self, targets, *rest):
         planned.append((targets.dtype.name, self._eps < 1e-4))
         return plan(self, targets, *rest)
 
-    monkeypatch.setattr(plain.PlainSum, "_plan", spy)
-    points = np.random.default_rng(0).random((20_000, 2), np.float32)
+    monkeypatch.setattr(PlannedSum, "_plan", spy)
+    points = np.random.default_rng(0).random((70_000, 2), np.float32)
     for dtype, eps, price in (float, 1e-6, 1), (float, 1e-3, 1), (np.float32, 1e-3, 1), (np.float32, 1e-3, 0):
         monkeypatch.setattr(ledger, "_FURTHER_LOAD_SECONDS", price)
         result = gpufgt.gauss_transform(points.astype(dtype), points.astype(dtype), bandwidth=0.1, eps=eps)

@@ -57,7 +57,10 @@ def test_auto_takes_a_route_within_30_percent_of_the_cheapest(monkeypatch, model
         found = ([ours, theirs], np.ones((2, 1)))
         monkeypatch.setattr(CPU.sums, "survey_inputs", lambda *_, found=found: found)
         sums = PlainSum(points, np.ones((1, 1)), np.ones(dims), eps, "auto", CPU, reused=False)
-        route, prices = type(sums._plan(targets, False).write.func.__self__), route_costs(sums._sources, theirs, eps)
+        route, prices = (
+            type(sums._planned._plan(targets, False).write.func.__self__),
+            route_costs(sums._planned._sources, theirs, eps),
+        )
         assert prices[route] <= 1.3 * min(prices.values()), (dims, eps, n, m, extent, prices)
         taken.add(route)
         if extent == 30:

@@ -30,7 +30,7 @@ def force(monkeypatch, source_route, target_route):
     monkeypatch.setattr(sides, "choose", choose)
     monkeypatch.setattr("gpufgt._plan.planner.dense_count", lambda *_: 0)
     monkeypatch.setattr("gpufgt._plan.planner.direct_cost", lambda *_: np.inf)
-    monkeypatch.setattr("gpufgt.transform.core.plain.PlainSum._is_tiny", lambda *_: False)
+    monkeypatch.setattr("gpufgt.transform.core.plain.PlainSum._short_route", lambda *_: None)
 
 
 def spy(monkeypatch, name):

@@ -74,15 +74,16 @@ def test_piles_above_three_dimensions_lose_an_axis(whole_rows):
 
 @pytest.mark.parametrize(("dims", "source_share"), [(1, 0), (2, 0), (2, 0.25), (4, 0.25)])
 def test_logs_at_a_pile_need_no_walk(monkeypatch, dims, source_share):
-    rng, walked, walk = np.random.default_rng(5), [], logarithm.LogSum._walk
+    rng, served, serve = np.random.default_rng(5), [], logarithm.logs_at_pile
     sources, targets = filled(rng, 1200, dims, [1e20], source_share), filled(rng, 1200, dims, [1e20, -9999], 0.4)
     weights = rng.random(1200) * (sources[:, 0] > -2)
-
-    def spy(self, targets, *arguments, **options):
-        walked.append((targets.shape[1], (abs(targets) > 1000).any(axis=1).sum()))
-        return walk(self, targets, *arguments, **options)
-
-    monkeypatch.setattr(logarithm.LogSum, "_walk", spy)
+    monkeypatch.setattr(logarithm, "logs_at_pile", lambda *given: served.append(given[-1].shape) or serve(*given))
     got = GaussTransform(sources, weights, bandwidth=0.5, device="cpu").log(targets)
     assert_logs(got, direct_logs(sources, targets, weights, 0.5), 1e-6)
-    assert dims == 1 or min(axes for axes, _ in walked) < dims or sum(far for _, far in walked[1:]) == 0
+    assert sum(count for count, axes in served if axes == dims - 1) >= (targets == -9999).any(axis=1).sum()
+
+
+def test_logs_at_a_pile_on_every_device(device):
+    sources, targets = (filled(np.random.default_rng(count), count, 2, [1e20], count / 1000) for count in (50, 400))
+    got = GaussTransform(sources, bandwidth=0.5, device=device).log(targets)
+    assert_logs(got, direct_logs(sources, targets, np.ones(50), 0.5), 1e-6)

@@ -11,7 +11,7 @@ from gpufgt._cpu.jit import frozen
 from gpufgt._cpu.sums.direct import pack_sources, sum_buckets, sum_clouds
 from gpufgt._cpu.sums.short.cells import PlainCells
 from gpufgt._cpu.sums.short.extent import column_ranges
-from gpufgt._cpu.sums.short.plan import Sizes, WindowPlan, has_few_pairs, plan_short
+from gpufgt._cpu.sums.short.plan import Sizes, WindowPlan, has_few_pairs, plan_short, rounded_up
 from gpufgt._cpu.sums.short.window import PlacedWindow
 from gpufgt._layouts.sums import Buckets, Grid, Output, ShortRoute, Weights
 from gpufgt._lazy import lazy
@@ -43,7 +43,8 @@ class ShortSum:
             return None
         if every_pair or has_few_pairs(len(self._points), *targets.shape, len(output.factors)):
             return self._every_pair(targets, eps, output)
-        sizes = Sizes(len(self._points), len(targets), self._weights.columns, gradient, self._spans, self._margins(box))
+        counts = rounded_up(len(self._points)), rounded_up(len(targets))
+        sizes = Sizes(*counts, self._weights.columns, gradient, self._spans, self._margins(box))
         window, pairs, limit = plan_short(sizes, eps, self._discount)
         if pairs and not pairs.cells:
             return self._every_pair(targets, eps, output)

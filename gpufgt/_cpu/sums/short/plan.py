@@ -17,11 +17,13 @@ from gpufgt._plan.stencil import Stencil
 _CELL_TARGETS = 6
 _SORT_CALL, _SORT_POINT, _CELL, _RUN, _TARGET, _COPY = 12e3, 6.0, 60.0, 40.0, 8.0, 0.3
 """Sorting; a cell of targets, and each run of cells around it; a result; and copying one number of a source."""
-_PLANNED_CALL, _PLANNED_POINT = 900e3, (8.0, 20.0, 200.0)
-"""About what the planner's routes cost at best, for a call and by dimension for a point and a result."""
-_WINDOW_AXIS, _UNSORTED = 35e3, 1.5
+_PLANNED_CALL, _PLANNED_POINT = (0.9e6, 1.2e6, 4e6), (8.0, 30.0, 120.0)
+"""By dimension, about what the planner's routes cost for a call, and for a point's result, at an eps of 1e-3."""
+_WINDOW_AXIS, _UNSORTED = 35e3, 2.5
 """The fixed cost of a window for each axis, and how much slower a point is in a grid that overflows the cache."""
 _CACHED_VALUES, _MOST_VALUES = 1 << 16, 1 << 21
+_MOST_STEPS = 600
+"""The tables of a filter are made once for each length of side, in time that grows with it."""
 _THREAD = 100e3
 """A share of the work that is worth waking a thread for."""
 _FEW_TERMS = 1 << 18
@@ -31,6 +33,7 @@ _FEW_TERMS = 1 << 18
 class Sizes(NamedTuple):
     sources: int
     targets: int
+    """Both are `rounded_up`."""
     columns: int
     gradient: bool
     spans: tuple[int, ...]
@@ -73,6 +76,11 @@ class ShortPlan(NamedTuple):
     """The cost of the best way that is not pair by pair."""
 
 
+def rounded_up(count: int) -> int:
+    """By at most an eighth, so that calls of like size share a plan."""
+    return count + -count % (1 << max(count.bit_length() - 4, 0))
+
+
 def has_few_pairs(sources: int, targets: int, dims: int, outputs: int) -> bool:
     """Whether no plan could beat a direct sum."""
     return sources * targets * (dims + outputs) <= _FEW_TERMS
@@ -82,7 +90,8 @@ def has_few_pairs(sources: int, targets: int, dims: int, outputs: int) -> bool:
 def plan_short(sizes: Sizes, eps: float, discount: float) -> ShortPlan:
     """`discount` is the share of the work on the sources that this call is charged."""
     dims, points = len(sizes.spans), discount * sizes.columns * sizes.sources + sizes.outputs * sizes.targets
-    limit = _PLANNED_CALL + points * _PLANNED_POINT[min(dims, AXES) - 1] * math.log10(eps) / -3
+    axes = min(dims, AXES)
+    limit = (_PLANNED_CALL[axes - 1] + points * _PLANNED_POINT[axes - 1]) * max(math.log10(eps) / -3, 1)
     pairs = _plan_pairs(sizes, eps)
     least = pairs.fixed + pairs.pair * pairs.pairs
     # Designing a stencil takes a while, so none is asked for where every pair would cost less than any window.
@@ -98,6 +107,8 @@ def _plan_window(sizes: Sizes, eps: float, discount: float) -> WindowPlan | None
     margins = [min(margin, reach) / lattice.spacing + 0.1 for margin in sizes.margins]
     # The corner is rounded down to a whole step, which takes up to one more.
     lengths = [span / lattice.spacing + margins[k] + margins[dims + k] + 1 for k, span in enumerate(sizes.spans)]
+    if max(lengths) > _MOST_STEPS:
+        return None
     window = window_over(Grid(lattice, np.ones(AXES), np.zeros(AXES)), [0.0] * dims, lengths)
     spread = window and stencil_prices(COSTS, lattice, sizes.columns, False)
     read = window and stencil_prices(COSTS, lattice, sizes.outputs, True)
