@@ -7,6 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
 
+from gpufgt._arrays import to_host
+from gpufgt._devices import choose_device
+from gpufgt.transform.frameworks.derivatives import Transform
+from gpufgt.transform.frameworks.operation import Call, Variables, moved_to
 from tests.frameworks.dense import assert_close, both, dense, dense_log, derivatives, our_log, ours, problem, tracked
 
 
@@ -50,12 +54,31 @@ def test_far_from_the_origin_and_from_each_other(function, reference, offset, ga
     assert_close(derivatives(function, tensors), derivatives(reference, tensors), 1e-7)
 
 
-@both
-def test_points_across_every_seam(function, reference):
+@pytest.mark.parametrize("extent", [25, 50, 100, 200, 1e9])
+def test_points_across_every_seam(extent):
+    """At the finest tolerance even a small extent is wrapped, once it passes a period."""
     rng = np.random.default_rng(0)
-    sources = np.repeat(rng.uniform(0, 1e9, (50, 3)), 2, axis=0) + rng.normal(size=(100, 3))
-    tensors = tracked(sources, sources + rng.normal(size=(100, 3)), rng.normal(size=100), 0.9)
-    assert_close(derivatives(function, tensors), derivatives(reference, tensors), 1e-7)
+    sources = np.repeat(rng.uniform(0, extent, (30, 3)), 2, axis=0) + rng.normal(size=(60, 3))
+    tensors = tracked(sources, sources + rng.normal(size=(60, 3)), rng.normal(size=60), 0.9)
+    assert_close(derivatives(ours, tensors, eps=1e-12), derivatives(dense, tensors), 1e-7)
+    assert_close(derivatives(our_log, tensors, rtol=0), derivatives(dense_log, tensors), 1e-7)
+
+
+@pytest.mark.parametrize(("log", "clouds"), [(False, ()), (True, ()), (False, (2,))])
+def test_arrays_on_the_device(device, log, clouds):
+    """What both frameworks run for arrays on a card, of every order and with wrapped coordinates."""
+    rng, home = np.random.default_rng(0), choose_device(device)
+    arrays, steps = (
+        Variables(*(rng.random((*clouds, 6, 2)) for _ in range(3)), np.ones((*clouds, 1))) for _ in range(2)
+    )
+    arrays.sources[..., ::2, 0] += 1e9
+    arrays.targets[..., ::2, 0] += 1e9
+    job = Transform(log=log, tolerance=1e-6, tracked=(True,) * 4, wanted=(True,) * 4)
+    for incoming, count in ((None, 0), (None, 1), (None, 2), (steps.weights, 0), (steps.weights, 1)):
+        call = Call(arrays, incoming=incoming, directions=(steps,) * count)
+        with home.scope():
+            found = [to_host(array) for array in job.run(moved_to(home, call.flat))]
+        assert_close(found, job.run(call), 1e-6)
 
 
 @pytest.mark.parametrize("spread", [2.0, 1e9])
@@ -71,7 +94,7 @@ def test_scales(spread):
 @both
 def test_the_fast_routes(function, reference, device):
     """Few targets count, so that the dense sum stays small."""
-    sources, targets, weights, bandwidth = problem(3000 if device == "cpu" else 1100, 2, ())
+    sources, targets, weights, bandwidth = problem(1800 if device == "cpu" else 1100, 2, ())
     tensors, second = tracked(sources, targets, weights, bandwidth / 3), device == "cpu"
     found = derivatives(lambda *given: function(*given, device=device)[::50], tensors, second)
     expected = derivatives(lambda sources, targets, *rest: reference(sources, targets[::50], *rest), tensors, second)

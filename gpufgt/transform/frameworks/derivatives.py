@@ -294,18 +294,16 @@ class _Derivatives:
         if ours.logs is None or theirs.logs is None:
             return self._plain_sums(ours, theirs, columns, sloped)
         assert columns is not None
-        our_logs, their_logs = (
-            xp.tile(side.logs, columns.shape[-1] // max(self._columns, 1)) for side in (ours, theirs)
-        )
-        parts = []
-        for sign in [sign for sign in (1, -1) if (sign * columns > 0).any()] or [1]:
-            log_weights = xp.log(xp.maximum(sign * columns, 0), dtype=np.float64) + our_logs
-            table = self._logs(ours.points, theirs.points, log_weights, sloped)
-            table[..., 0] = sums = sign * xp.exp(table[..., 0] + their_logs)
-            for slopes in xp.moveaxis(table, -1, 0)[1:]:
-                slopes *= sums
-            parts.append(table)
-        return reduce(add, parts)
+        signs = [sign for sign in (1, -1) if (sign * columns > 0).any()] or [1]
+        sizes, count = xp.concatenate([xp.maximum(sign * columns, 0) for sign in signs], axis=-1), columns.shape[-1]
+        our_logs, their_logs = (xp.tile(side.logs, sizes.shape[-1] // max(self._columns, 1)) for side in (ours, theirs))
+        table = self._logs(ours.points, theirs.points, xp.log(sizes, dtype=np.float64) + our_logs, sloped)
+        table[..., 0] = sums = xp.exp(table[..., 0] + their_logs)
+        for slopes in xp.moveaxis(table, -1, 0)[1:]:
+            slopes *= sums
+        if len(signs) == 2:
+            return table[..., :count, :] - table[..., count:, :]
+        return table if signs == [1] else -table
 
     def _plain_sums(self, ours: _Side, theirs: _Side, columns: Array | None, sloped: bool) -> Array:
         arrays, settings = (ours.points, theirs.points, columns), (self._tolerance, self._job.method)

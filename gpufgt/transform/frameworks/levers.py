@@ -53,7 +53,7 @@ def wrapped_frames(
             with np.errstate(over="ignore"):
                 least = 2 * REACH * reach * scale * bandwidth
                 seams = 1 + int((half_widths > least).sum())
-                periods = np.where(half_widths > seams * least / 2, seams * least, np.inf)
+                periods = np.where(half_widths > max(seams / 2, 1) * least, seams * least, np.inf)
             if np.isinf(periods).all():
                 yield whole._replace(source_mask=source_mask, target_mask=target_mask)
                 continue
