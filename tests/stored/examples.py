@@ -157,6 +157,34 @@ example(
     density(bandwidth=0.5, metric="minkowski", metric_params={"p": 3}),
     lambda model: model.score_samples(PROBES),
 )
+example(
+    "density of places",
+    density(WEIGHTS, bandwidth=0.9, kernel="biweight", metric="haversine"),
+    lambda model: model.score_samples(PROBES),
+)
+
+
+def ask_slice(kde):
+    (axis,), values = kde.grid(20)
+    return axis, values, kde.cdf(PROBES[:, 1]), kde.ppf([0.01, 0.6])
+
+
+example("slice of a kde", lambda: gpufgt.gaussian_kde(POINTS.T, 0.05).conditional({0: 30.0}), ask_slice)
+example("slice of a density", lambda: density(bandwidth=0.05)().conditional({0: 30.0}), ask_slice)
+example("kde with a covariance", lambda: gpufgt.gaussian_kde(POINTS.T, covariance=[[0.2, 0.1], [0.1, 0.3]]), ask_kde)
+example("kde with a searched bandwidth", lambda: gpufgt.gaussian_kde(POINTS[:, 0], "auto"), ask_kde)
+example("signed kde", lambda: gpufgt.gaussian_kde(POINTS.T, 0.3, WEIGHTS - 0.75), lambda kde: kde(PROBES.T))
+example(
+    "regression",
+    lambda: gpufgt.KernelRegression(degree=1).fit(POINTS, np.sin(POINTS) + WEIGHTS[:, None], WEIGHTS),
+    lambda model: (model.predict(PROBES), model.bandwidth_),
+)
+example("operator", lambda: gpufgt.gauss_operator(POINTS, bandwidth=0.4), lambda matrix: matrix @ WEIGHTS)
+example(
+    "operator with targets",
+    lambda: gpufgt.gauss_operator(POINTS, PROBES, bandwidth=[0.3, 0.5], eps=1e-9, max_memory=1e7),
+    lambda matrix: (matrix @ WEIGHTS, matrix.H @ PROBES),
+)
 
 
 def ask_colors(model):

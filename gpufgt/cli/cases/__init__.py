@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpufgt.cli.cases import batches, matrices, pictures, points, regression
+from gpufgt.cli.cases import batches, gradients, matrices, pictures, points, regression
 from gpufgt.cli.cases.case import Case
 from gpufgt.transform.explanation import METHODS
 
@@ -31,6 +31,7 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "transform batch": batches.values,
     "transform fill values": batches.fill_values,
     "log batch": batches.logs,
+    **{f"gradients {dtype}": partial(gradients.backward, dtype) for dtype in points.EPS},
     "operator dense": partial(matrices.operator, 5, 0.4),
     "operator sparse": partial(matrices.operator, 2, 0.003),
     "scales near": partial(points.scales, "near"),
