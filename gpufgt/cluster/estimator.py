@@ -22,13 +22,12 @@ from gpufgt._stored import public
 from gpufgt._workloads import log_workload
 from gpufgt.cluster.bandwidth import as_duration, estimate_radius
 from gpufgt.cluster.centers import nearest, strongest_modes
-from gpufgt.cluster.climb import Ends, climb, thin_out
+from gpufgt.cluster.climb import Ends, climb
 from gpufgt.cluster.landscape import Landscape
 from gpufgt.cluster.long_integers import Packing, nearest_exactly, packing_for
 from gpufgt.cluster.peaks import settle
 from gpufgt.cluster.seeds import bin_seeds, for_user, merge_duplicates
-from gpufgt.density.bandwidth import abramson_scales
-from gpufgt.density.mixture import Mixture
+from gpufgt.cluster.thinning import thin_out
 from gpufgt.transform.tails.small_card import run_within_memory
 
 _BANDWIDTH_SAMPLES = 50_000
@@ -239,6 +238,9 @@ class MeanShift(cluster.MeanShift):
             points, weights, _ = merge_duplicates(points, weights)
         scales = None
         if self.adaptive:
+            from gpufgt.density.bandwidth import abramson_scales
+            from gpufgt.density.mixture import Mixture
+
             pilot_kernel = "gaussian" if self.kernel == "gaussian" else "epanechnikov"
             pilot = Mixture(points, weights, self._bandwidth, device, pilot_kernel)
             scales = abramson_scales(pilot.log(points, 1e-6), weights, device)

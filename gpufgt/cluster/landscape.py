@@ -1,17 +1,30 @@
 """The density that mean shift climbs, seen through the step that it takes at any point."""
 
-from typing import Literal
+import math
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from gpufgt._arrays import Array
+from gpufgt._arrays import Array, to_host
 from gpufgt._devices import Device
+from gpufgt._lazy import lazy
+from gpufgt._plan.lattice import AXES
+from gpufgt._workloads import transform_workload
+from gpufgt.transform.core.pairs import TINY_PAIRS, Pairs
 from gpufgt.transform.tails.balls import BallMoments, BallSum
-from gpufgt.transform.tails.logarithm import LogSum
+from gpufgt.transform.tails.small_card import Staged
 
-ROUGH, FINE = 1e-5, 1e-8
-"""The error of a Gaussian step, in bandwidths: on the way up, and at the top."""
+if TYPE_CHECKING:
+    from gpufgt.transform.tails.tree import Tree
+
+COARSE, ROUGH, FINE = 1e-3, 1e-5, 1e-8
+"""The error of a Gaussian step, in bandwidths: while seeds are thinned out, on the way up, and at the top."""
 _HANDFUL = 12
+_PROBES, _PROBED_SAMPLES = 32, 1024
+_LEAF_OVERSHOOT = 2.0  # a walk meets whole leaves, and so more samples than are within reach
+_FEW_NEIGHBOURS = 1000  # samples as sparse as this fill too much room for a transform to keep its work
+_COARSE_SHARE, _LATER_SHARE = 0.08, 0.4
+"""Of a transform's fixed time, what one call should bear. Thinning has paid for its transform at the first step."""
 _CALLS = 200  # about how many steps a fit takes, on the way up and at the top
 
 
@@ -35,7 +48,10 @@ class Landscape:
         self.device, self.kernel, self.bandwidth = device, kernel, bandwidth
         self.unit = bandwidth if scales is None else bandwidth * float(scales.min())
         """The narrowest bandwidth on each axis, by which steps and tolerances are measured."""
-        points, weights = device.asarray(points), device.asarray(weights)
+        self.has_plain_slopes = kernel == "gaussian" and scales is None
+        """Whether a step is the gradient of the log-mass, in units."""
+        self._points = points = device.asarray(points)
+        self._weights = weights = device.asarray(weights)
         scales = None if scales is None else device.asarray(scales)
         logs, dimensions = scales is not None, len(bandwidth)
 
@@ -45,6 +61,8 @@ class Landscape:
 
         place = bandwidth, device, scales
         if kernel == "gaussian":
+            from gpufgt.transform.tails.logarithm import LogSum
+
             self._density = LogSum(points, over_scales(dimensions), *place, logs=logs, calls=_CALLS)
             self._pull = LogSum(points, over_scales(dimensions + 2), *place, logs=True, calls=_CALLS) if logs else None
         else:
@@ -57,9 +75,12 @@ class Landscape:
     def steps(self, points: Array, rtol: float) -> Array:
         """The log of the mass under the kernel (-inf if none), then the step in units: (m, 1 + d)."""
         if self.kernel == "gaussian":
-            # For a handful of points, the exact sum over the nearby samples is quicker than a transform.
-            rtol = rtol if len(points) > _HANDFUL else 0.0
-            table = self._density.evaluate(points, rtol, gradient=True)
+            if self._walk_pays(points, rtol):
+                table = self._tree.log_sums(points, rtol, gradient=True)
+            else:
+                # For a handful of points, the exact sum over the nearby samples is quicker than a transform.
+                rtol = rtol if len(points) > _HANDFUL else 0.0
+                table = self._density.evaluate(points, rtol, gradient=True)
             factors = self.bandwidth * (self.bandwidth / self.unit)
             if self._pull is not None:
                 table[:, 1:] *= self.device.xp.exp(table[:, 0] - self._pull.evaluate(points, rtol))[:, None]
@@ -68,3 +89,37 @@ class Landscape:
         for axis, factor in enumerate(factors.tolist(), start=1):
             table[:, axis] *= factor
         return table
+
+    def _walk_pays(self, points: Array, rtol: float) -> bool:
+        """Whether walking the samples near each point is quicker than a transform, which the last paths cannot fill."""
+        (count, dimensions), targets = self._points.shape, len(points)
+        if dimensions > AXES or not self.has_plain_slopes or isinstance(self.device, Staged):
+            return False
+        pairs = Pairs(self._points, points, self.bandwidth)
+        if count * targets <= TINY_PAIRS or pairs.serve(self.device, "sums", 1 + dimensions, charge=False):
+            return False
+        from gpufgt.transform.tails.tree import walk_cost
+
+        reach = 2 * math.log(10 / rtol) + dimensions
+        near = count * min(1.0, _LEAF_OVERSHOOT * np.searchsorted(self._squares, reach) / len(self._squares))
+        transform = transform_workload(count, targets, dimensions, 1 + dimensions, 1e-3 * rtol, "hermite-taylor")
+        seconds = (_COARSE_SHARE if rtol == COARSE else _LATER_SHARE) * transform.seconds(self.device.machine.prices())
+        return (
+            near < min(_FEW_NEIGHBOURS, count / 10)
+            or 1e-9 * walk_cost(self.device, dimensions, targets, near * targets) < seconds
+        )
+
+    @lazy
+    def _tree(self) -> "Tree":
+        from gpufgt.transform.tails.tree import Tree
+
+        return Tree(self._points, self._weights, self.bandwidth, self.device)
+
+    @lazy
+    def _squares(self) -> np.ndarray:
+        """The squared distances, in bandwidths, between some pairs of samples, in order."""
+        probes, others = (
+            to_host(self._points[:: -(-len(self._points) // most)]) for most in (_PROBES, _PROBED_SAMPLES)
+        )
+        with np.errstate(over="ignore"):
+            return np.sort((((probes[:, None] - others) / self.bandwidth) ** 2).sum(axis=2), axis=None)

@@ -46,13 +46,17 @@ def _drop_sharp_peaks(landscape: Landscape, points: np.ndarray, log_masses: np.n
     push = np.random.default_rng(0).standard_normal(dimensions)
     probes = points[rows] + push * (_PUSH / np.linalg.norm(push)) * landscape.unit
     trying, settled = rows, np.zeros(len(points), bool)
-    for _ in range(min(2 * dimensions + 2, 30)):
+    lengths = np.full(len(rows), np.inf)
+    for left in reversed(range(min(2 * dimensions + 2, 30))):
         table = _steps(landscape, probes[:, None])[:, 0]
         probes += table[:, 1:] * landscape.unit
-        still = np.linalg.norm(table[:, 1:], axis=1) < _NOISE
+        before, lengths = lengths, np.linalg.norm(table[:, 1:], axis=1)
+        still = lengths < _NOISE
         back = still & (np.linalg.norm((probes - points[trying]) / landscape.unit, axis=1) < _PUSH / 10)
         points[trying[back]], log_masses[trying[back]], settled[trying[back]] = (probes[back], table[back, 0], True)
-        trying, probes = trying[~still], probes[~still]
+        # Steps shrink by a steady factor, which tells whether those that are left can do.
+        going = ~still & (lengths * np.minimum(lengths / before, 1) ** left < 10 * _NOISE)
+        trying, probes, lengths = trying[going], probes[going], lengths[going]
         if not len(trying):
             break
     return rows[~settled[rows]]

@@ -12,8 +12,7 @@ from gpufgt._lazy import lazy
 from gpufgt.density.blended import BlendedSum
 from gpufgt.density.profiles import PROFILES, Profile, interpolant
 from gpufgt.density.spaces import Space, Sphere
-from gpufgt.transform.tails.ball_tree import BallTree
-from gpufgt.transform.tails.balls import BallSum, Tiers
+from gpufgt.transform.tails.balls import BallSum, Tiers, Walkable
 from gpufgt.transform.tails.logarithm import working_rtol
 from gpufgt.transform.tails.scan import scan_pays
 from gpufgt.transform.tails.small_card import Chunks, Staged, add_logs
@@ -77,9 +76,7 @@ class RadialSum:
                 table[:, 0] += exponent * math.log(2)
         return reduce(add_logs, tables)
 
-    def _walk_tree(
-        self, tree: BallTree | Chunks[BallTree], exclude: Array | None, targets: Array, budget: float, gradient: bool
-    ) -> Array:
+    def _walk_tree(self, tree: Walkable, exclude: Array | None, targets: Array, budget: float, gradient: bool) -> Array:
         if isinstance(tree, Chunks):
             empty = np.r_[-np.inf, np.zeros(gradient * targets.shape[1])]
             return tree.reduce(

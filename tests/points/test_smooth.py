@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from gpufgt import MeanShift, mean_shift
 from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
-from gpufgt.cluster.climb import _ordered_bits
+from gpufgt.cluster.thinning import _ordered_bits
 
 PROFILES = {
     "gaussian": lambda squares: np.exp(-0.5 * (squares - squares.min(axis=1, keepdims=True))),

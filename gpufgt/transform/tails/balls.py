@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,13 @@ from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt.transform.core.magnitudes import split_into_tiers
 from gpufgt.transform.core.pairs import Pairs
-from gpufgt.transform.tails.ball_tree import BallTree
 from gpufgt.transform.tails.small_card import Chunks, Staged
 
+if TYPE_CHECKING:
+    from gpufgt.transform.tails.ball_tree import BallTree
+
 BallKernel = Literal["flat", "epanechnikov"]
+Walkable: TypeAlias = "BallTree | Chunks[BallTree]"
 
 
 class BallMoments(NamedTuple):
@@ -46,16 +49,16 @@ class Tiers:
         """Rising: the weights are the sum of 2 ** exponent * heights."""
 
     @lazy
-    def trees(self) -> list[BallTree | Chunks[BallTree]]:
+    def trees(self) -> list[Walkable]:
         """On a card that is too small, each is built in chunks."""
         return self._build(sort=True)
 
     @lazy
-    def unsorted_trees(self) -> list[BallTree | Chunks[BallTree]]:
+    def unsorted_trees(self) -> list[Walkable]:
         """Quick to build, for so few targets that they may as well meet every source."""
         return self._build(sort=False)
 
-    def _build(self, sort: bool) -> list[BallTree | Chunks[BallTree]]:
+    def _build(self, sort: bool) -> list[Walkable]:
         card = self.device.card if isinstance(self.device, Staged) else None
         build = partial(_tree, self.bandwidth, card or self.device, sort)
         arrays = [(self.sources, heights, self.scales) for heights in self.heights]
@@ -112,7 +115,7 @@ class BallSum:
             table, exponents = heavier + table * xp.exp2(exponents - raised)[:, None], raised
         return BallMoments(table, exponents)
 
-    def _walk(self, tree: BallTree | Chunks[BallTree], exclude: Array | None, targets: Array, shift: bool) -> Array:
+    def _walk(self, tree: Walkable, exclude: Array | None, targets: Array, shift: bool) -> Array:
         if isinstance(tree, Chunks):
             empty = np.zeros(1 + shift * targets.shape[1])
             return tree.reduce(partial(self._walk, shift=shift), np.add, empty, exclude, targets)
@@ -121,5 +124,7 @@ class BallSum:
 
 def _tree(
     bandwidth: np.ndarray, device: Device, sort: bool, sources: Array, weights: Array, scales: Array | None
-) -> BallTree:
+) -> "BallTree":
+    from gpufgt.transform.tails.ball_tree import BallTree
+
     return BallTree(sources, weights, bandwidth, device, scales, sort=sort)
