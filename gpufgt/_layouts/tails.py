@@ -35,12 +35,16 @@ UNIT = math.sqrt(0.5 / math.log(2))
 """One bandwidth, in the units in which the kernel is 2^-(x^2)."""
 PRUNE_PARTS = 16
 """A skipped node may use up one part in this many of the error budget that is left."""
+PARTS_A_LEAF = 0.25
+"""A log sum adds this to PRUNE_PARTS for each leaf that it meets: the more matter, the more lie just beyond them."""
 SCALE_SPREAD = 2.0
 """Points whose scales differ by more than this factor are parted before any cut in space."""
 WORST_MISS = 4.0
 """Interpolation at up to 16 Chebyshev nodes errs by less than this times the function's largest value."""
 MAX_DRIFT = 2.5
-"""How far the mean offset at a target may lie from its cell's, in units, for the gradient's bound to hold."""
+"""How far the mean offset at a target may lie from its cell's, in units, for the gradient's bound to hold.
+
+It is multiplied by the interpolated F there, by which the errors are divided."""
 FARTHEST_OFFSET = 1e70
 """In bandwidths. Means take a more remote target as lying this far out, so that no product of offsets overflows."""
 
@@ -97,6 +101,11 @@ class LogMasses(NamedTuple):
     """(leaves * LEAF,)"""
     nodes: Array
     """(nodes,)"""
+    slopes: Array | None = None
+    """(d + 1, nodes), for steep weights and no scales: each node's v, then the log of its sum of w 2^(-2 v.x).
+
+    x is the offset from the node's low corner, in units. The node adds at most that sum times the largest
+    2^(2 v.x - square) in its box, which lies at the point nearest to the target plus v."""
 
 
 class TreeColumns(NamedTuple):
@@ -161,6 +170,8 @@ class RoutePrices(NamedTuple):
     """Finding that a pair does not matter."""
     scan_idle_targets: int
     """Reading the sources costs as much as this many targets."""
+    walked_pair: float
+    """A pair that a walk of the tree meets, when the targets are many."""
     level_call: float
     level_point: float
     """One point in one round of the cuts that build a tree."""

@@ -28,17 +28,17 @@ __device__ inline float float_above(double value) {
 // A block is one warp: a lane for each of 32 targets, and every `slices`-th tile of the sources from `first` to `stop`.
 // `sums` is (slices, count, 1 [+ DIM]). It holds log2 of the sum of w 2^-square so far, and the mean of sharpness
 // times offset under it. A source is left out if it is below 2^cull times the largest term that the lane has met.
-// Checked as: <1>; <3>; <8>
+// Checked as: <1>; <3>; <8>; <70>
 template <int DIM>
 __global__ void __launch_bounds__(WARP)
 scan_sums(const double* __restrict__ sources, const double* __restrict__ log_weights,
           const double* __restrict__ scales, i64 first, i64 stop, const double* __restrict__ unit,
           const double* __restrict__ targets, const double* __restrict__ target_scales,
           const i64* __restrict__ excluded, i64 count, int slices, double cull, bool gradient, double* sums) {
-    struct __align__(16) Rough {
-        float log_weight, sharpness, place[DIM];
-    };
-    __shared__ Rough tile[WARP];
+    // In many dimensions a tile is staged a few axes at a time, and a lane's own arrays leave its registers.
+    constexpr int AXES = DIM < 32 ? DIM : 32, UNROLLED = DIM <= 16 ? DIM : 1;
+    __shared__ __align__(16) float tile[AXES][WARP], tile_weights[WARP], tile_sharpness[WARP];
+    __shared__ double origin[DIM];
     // Neighbouring blocks read the same sources, so that they come from the cache.
     const int lane = lane_index(), groups = gridDim.x / slices, slice = blockIdx.x / groups;
     const i64 own_row = i64(blockIdx.x % groups) * WARP + lane, row = min(own_row, count - 1);
@@ -48,15 +48,19 @@ scan_sums(const double* __restrict__ sources, const double* __restrict__ log_wei
     const i64 left_out = excluded ? excluded[row] : -1;
     double* result = sums + (slice * count + row) * (gradient ? 1 + DIM : 1);
 
-    double origin[DIM], pull[DIM] = {}, top = LOWEST;
-    float place[DIM], slack = 0;
-    CompensatedSum sum;
-#pragma unroll
-    for (int axis = 0; axis < DIM; ++axis) {
+    for (int axis = lane; axis < DIM; axis += WARP) {
         const double* column = sources + axis;
         origin[axis] = median_of_three(column[stop / 4 * DIM], column[stop / 2 * DIM], column[stop * 3 / 4 * DIM]);
+    }
+    __syncwarp();
+    double pull[DIM], top = LOWEST;
+    float place[DIM], slack = 0;
+    CompensatedSum sum;
+#pragma unroll UNROLLED
+    for (int axis = 0; axis < DIM; ++axis) {
         place[axis] = rough_offset(target[axis], origin[axis], unit[axis]);
         slack += ROUNDING_SLACK * place[axis] * place[axis];
+        pull[axis] = 0;
     }
     if (first && own_row < count && result[0] > LOWEST) {
         top = result[0];
@@ -68,25 +72,34 @@ scan_sums(const double* __restrict__ sources, const double* __restrict__ log_wei
     for (i64 start = first + i64(slice) * WARP; start < stop; start += i64(slices) * WARP) {
         const i64 staged = min(start + lane, stop - 1);
         __syncwarp();
-        tile[lane].log_weight = float_above(log_weights[staged] * LOG2_E);
-        tile[lane].sharpness = rough_sharpness(scales, staged);
+        tile_weights[lane] = float_above(log_weights[staged] * LOG2_E);
+        tile_sharpness[lane] = rough_sharpness(scales, staged);
+        float squares[WARP];
+        for (float& square : squares) square = -slack;
+#pragma unroll 1
+        for (int first_axis = 0; first_axis < DIM; first_axis += AXES) {
+            const int axes = DIM > AXES ? min(AXES, DIM - first_axis) : DIM, from = DIM > AXES ? first_axis : 0;
+            if (from) __syncwarp();
+#pragma unroll UNROLLED
+            for (int axis = from; axis < from + axes; ++axis) {
+                tile[axis - from][lane] = rough_offset(sources[staged * DIM + axis], origin[axis], unit[axis]);
+            }
+            __syncwarp();
+#pragma unroll UNROLLED
+            for (int axis = from; axis < from + axes; ++axis) {
 #pragma unroll
-        for (int axis = 0; axis < DIM; ++axis) {
-            tile[lane].place[axis] = rough_offset(sources[staged * DIM + axis], origin[axis], unit[axis]);
+                for (int member = 0; member < WARP; ++member) {
+                    const float gap = tile[axis - from][member] - place[axis];
+                    squares[member] = fmaf(gap, gap, squares[member]);
+                }
+            }
         }
-        __syncwarp();
 
         u32 waiting = 0;
 #pragma unroll
         for (int member = 0; member < WARP; ++member) {
-            const Rough rough = tile[member];
-            float square = -slack;
-#pragma unroll
-            for (int axis = 0; axis < DIM; ++axis) {
-                const float gap = rough.place[axis] - place[axis];
-                square = fmaf(gap, gap, square);
-            }
-            if (!(fmaf(-square, rough.sharpness * sharpness, rough.log_weight) < threshold)) waiting |= 1u << member;
+            const float bound = fmaf(-squares[member], tile_sharpness[member] * sharpness, tile_weights[member]);
+            if (!(bound < threshold)) waiting |= 1u << member;
         }
         if (own_row >= count) waiting = 0;
 
@@ -95,12 +108,12 @@ scan_sums(const double* __restrict__ sources, const double* __restrict__ log_wei
             const i64 source = start + __ffs(waiting) - 1;
             if (source >= stop || source == left_out) continue;
             const double factor = scales ? narrowing / scales[source] : narrowing;
-            double offsets[DIM], square = 0;
-#pragma unroll
-            for (int axis = 0; axis < DIM; ++axis) {
-                offsets[axis] = (sources[source * DIM + axis] - target[axis]) * unit[axis] * factor;
-                square = fma(offsets[axis], offsets[axis], square);
-            }
+            const auto offset = [&](int axis) {
+                return (sources[source * DIM + axis] - target[axis]) * unit[axis] * factor;
+            };
+            double square = 0;
+#pragma unroll UNROLLED
+            for (int axis = 0; axis < DIM; ++axis) square = add_square(square, offset(axis));
             const double exponent = fma(log_weights[source], LOG2_E, -square);
             if (!(exponent > LOWEST)) continue;
             // One power serves either to shrink the sums so far or as the new term.
@@ -113,7 +126,7 @@ scan_sums(const double* __restrict__ sources, const double* __restrict__ log_wei
                 for (int axis = 0; gradient && axis < DIM; ++axis) pull[axis] *= power;
             }
             sum.add(term);
-            for (int axis = 0; gradient && axis < DIM; ++axis) pull[axis] += term * factor * offsets[axis];
+            for (int axis = 0; gradient && axis < DIM; ++axis) pull[axis] += term * factor * offset(axis);
         }
     }
 

@@ -26,15 +26,18 @@ struct Cell {
     const double* unit;
     double slack;
 
-    // log2 of the most that a node of log mass zero adds to F anywhere in the cell. NaN for an empty box.
-    __device__ double node_bound(const double* low, const double* high, i64 nodes) const {
-        double bound = -tilt[0];
-        for (int axis = 0; axis < DIM; ++axis) {
-            const double slope = 2 * half[axis] + slack, mean = tilt[1 + axis];
-            const double least = (low[axis * nodes] - centre[axis]) * unit[axis];
-            const double most = (high[axis * nodes] - centre[axis]) * unit[axis];
-            const double up = fmin(fmax(least, slope / 2), most), down = fmin(fmax(least, -slope / 2), most);
-            bound += fmax(slope * (up - mean) - up * up, slope * (mean - down) - down * down);
+    // log2 of the most that a node adds to F anywhere in the cell. NaN for an empty box. `slopes` may be null.
+    __device__ double node_bound(const double* low, const double* high, const double* log_masses, const double* slopes,
+                                 i64 node, i64 nodes) const {
+        double bound = (slopes ? slopes[DIM * nodes + node] : log_masses[node]) - tilt[0];
+        for (int axis = 0; axis < DIM; ++axis, node += nodes) {
+            const double slope = 2 * half[axis] + slack, mean = tilt[1 + axis], lean = slopes ? slopes[node] : 0.0;
+            const double least = (low[node] - centre[axis]) * unit[axis];
+            const double most = (high[node] - centre[axis]) * unit[axis];
+            const double up = fmin(fmax(least, lean + slope / 2), most);
+            const double down = fmin(fmax(least, lean - slope / 2), most);
+            bound += fmax(slope * (up - mean) + 2 * lean * (up - least) - up * up,
+                          slope * (mean - down) + 2 * lean * (down - least) - down * down);
         }
         return bound;
     }
@@ -59,7 +62,8 @@ template <int DIM, int ORDER>
 __global__ void __launch_bounds__(WARP, DIM < 3 ? LAYOUT(tails.SAMPLERS[0]) : LAYOUT(tails.SAMPLERS[1]))
 tilted_sample(const double* __restrict__ points, const double* __restrict__ low, const double* __restrict__ high,
               const i64* __restrict__ starts, int levels, i64 nodes, const double* __restrict__ log_weights,
-              const double* __restrict__ log_masses, const double* __restrict__ unit,
+              const double* __restrict__ log_masses, const double* __restrict__ slopes,
+              const double* __restrict__ unit,
               const double* __restrict__ centres, const double* __restrict__ halves,
               const double* __restrict__ tilts, Values<double, ORDER> chebyshev, int columns, double slack,
               double rounding, double budget, bool* __restrict__ accepted, double* __restrict__ values,
@@ -94,7 +98,7 @@ tilted_sample(const double* __restrict__ points, const double* __restrict__ low,
         const Node node = stack.pop();
         if (node.level) {
             const i64 child = child_of(node, starts);
-            const double share = power_above(log_masses[child] + cell.node_bound(low + child, high + child, nodes));
+            const double share = power_above(cell.node_bound(low, high, log_masses, slopes, child, nodes));
             const bool skip = share * PRUNE_PARTS <= budget / 3 - skipped;
             skipped += warp_sum(skip && lane < FANOUT ? share : 0.0);
             stack.push(node, !skip);
@@ -229,7 +233,7 @@ tilted_interpolate(const double* __restrict__ leaves, const i64* __restrict__ ro
             sum = total;
         } else {
             result[column] += total / sum;
-            drifted = drifted || fabs(total) > MAX_DRIFT * sum;
+            drifted = drifted || fabs(total) > MAX_DRIFT * sum * sum;
         }
     }
     if (!drifted) result[0] = value + log2(sum);

@@ -81,11 +81,7 @@ __device__ inline const double* point_of(Node leaf, const double* points) {
     return points + i64(leaf.index) * (DIM + 1) * LEAF + lane_index();
 }
 
-// UNFUSED rounds the square first, as scikit-learn does, so that ties on a sphere fall the same way.
-template <bool UNFUSED>
-__device__ inline double add_square(double total, double offset) {
-    return UNFUSED ? __dadd_rn(total, __dmul_rn(offset, offset)) : fma(offset, offset, total);
-}
+__device__ inline double add_square(double total, double offset) { return fma(offset, offset, total); }
 
 // The square is rounded, and a factor that is a power of two adds no rounding, so ties on a sphere fall as in
 // scikit-learn.
@@ -94,23 +90,23 @@ __device__ inline double add_scaled_square(double total, double offset, double f
 }
 
 // Sharpness times the squared distance to a point.
-template <int DIM, bool UNFUSED>
+template <int DIM>
 __device__ inline double point_square(const double* point, const double* target, const double* unit) {
     double total = 0;
     for (int axis = 0; axis < DIM; ++axis) {
-        total = add_square<UNFUSED>(total, (point[axis * LEAF] - target[axis]) * unit[axis]);
+        total = add_square(total, (point[axis * LEAF] - target[axis]) * unit[axis]);
     }
     return total * point[DIM * LEAF];
 }
 
 // A lower bound on point_square within a node, whose corners start at `low` and `high`.
-template <int DIM, bool UNFUSED>
+template <int DIM>
 __device__ inline double nearest_square(const double* low, const double* high, i64 nodes, const double* target,
                                         const double* unit) {
     double total = 0;
     for (int axis = 0; axis < DIM; ++axis) {
         const double gap = fmax(fmax(low[axis * nodes] - target[axis], target[axis] - high[axis * nodes]), 0.0);
-        total = add_square<UNFUSED>(total, gap * unit[axis]);
+        total = add_square(total, gap * unit[axis]);
     }
     return total * low[DIM * nodes];
 }
@@ -119,6 +115,23 @@ __device__ inline double nearest_square(const double* low, const double* high, i
 __device__ inline double power_above(double exponent) {
     const double clamped = exponent > -1023.0 ? fmin(exponent, 1000.0) : -1023.0;
     return __longlong_as_double(i64((clamped + 1023.0) * 4503599627370496.0));
+}
+
+// Push the children that can add anything, with the highest bound on top. `bounds` lies beside the stack.
+__device__ inline void push_by_promise(NodeStack& stack, Node parent, double bound, double top, double* bounds) {
+    const int lane = lane_index();
+    int rank = 0;
+    for (int other = 0; other < FANOUT; ++other) {
+        const double other_bound = __shfl_sync(ALL_LANES, bound, other);
+        rank += other_bound < bound || (other_bound == bound && other < lane);
+    }
+    const bool wanted = lane < FANOUT && power_above(bound - top) > 0;
+    const int pushed = __popc(__ballot_sync(ALL_LANES, wanted));
+    rank -= FANOUT - pushed;
+    const int slot = stack.depth + rank;
+    stack.push(parent, wanted, rank, pushed);
+    if (wanted) bounds[slot] = bound;
+    __syncwarp();
 }
 
 __device__ inline double median_of_three(double a, double b, double c) { return fmax(fmin(a, b), fmin(fmax(a, b), c)); }

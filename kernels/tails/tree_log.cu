@@ -8,6 +8,19 @@ __device__ inline double possible_share(double bound, double top, double log_mas
     return gradient && square > 1 ? share * sqrt(square) : share;
 }
 
+// log2 of the most that a node can add, by its row of LogMasses.slopes.
+template <int DIM>
+__device__ inline double sloped_bound(const double* low, const double* high, const double* slopes, i64 nodes,
+                                      const double* target, const double* unit) {
+    double bound = slopes[DIM * nodes];
+    for (int axis = 0; axis < DIM; ++axis) {
+        const double slope = slopes[axis * nodes], least = (low[axis * nodes] - target[axis]) * unit[axis];
+        const double best = fmin(fmax(slope, least), (high[axis * nodes] - target[axis]) * unit[axis]);
+        bound += 2 * slope * (best - least) - best * best;
+    }
+    return fmax(bound, -infinity<double>());  // an empty box gives NaN
+}
+
 // log2 of the sum of w 2^-square and, with `gradient`, the mean of sharpness times offset under it.
 // Nodes are skipped as long as all they could add stays below `budget` times what has been summed.
 // Checked as: <1>; <3>; <8>
@@ -16,7 +29,7 @@ __global__ void __launch_bounds__(WALKERS * WARP)
 log_sums(const double* __restrict__ points, const double* __restrict__ low, const double* __restrict__ high,
          const bool* __restrict__ coincident, const i64* __restrict__ starts, int levels, i64 nodes,
          const double* __restrict__ log_weights, const double* __restrict__ log_masses,
-         const double* __restrict__ unit, const double* __restrict__ targets,
+         const double* __restrict__ slopes, const double* __restrict__ unit, const double* __restrict__ targets,
          const double* __restrict__ target_sharpness, const i64* __restrict__ excluded, double budget, bool gradient,
          double* __restrict__ out, i64 count, int turn, i64 steps, double* saved, int* next_turn) {
     __shared__ int entries[WALKERS][STACK];
@@ -26,13 +39,13 @@ log_sums(const double* __restrict__ points, const double* __restrict__ low, cons
     double* bounds = all_bounds[warp_index()];
     i64 row, left_out = -1;
     // The sums are in units of 2^top, the largest exponent met so far. Only `pull` differs between lanes.
-    double sharpness = 1, top = LOWEST, skipped = 0, pull[DIM] = {};
+    double sharpness = 1, top = LOWEST, skipped = 0, parts = PRUNE_PARTS, pull[DIM] = {};
     CompensatedSum sum;
 
     const auto begin = [&] {
         sharpness = target_sharpness ? target_sharpness[row] : 1.0;
         left_out = excluded ? excluded[row] : -1;
-        top = LOWEST, skipped = 0, sum = {};
+        top = LOWEST, skipped = 0, parts = PRUNE_PARTS, sum = {};
         for (double& part : pull) part = 0;
         stack.start_at_root(levels);
         if (lane == 0) bounds[0] = infinity<double>();
@@ -44,28 +57,18 @@ log_sums(const double* __restrict__ points, const double* __restrict__ low, cons
         const i64 number = starts[node.level] + node.index;
         const double bound = bounds[stack.depth];
         const double share = possible_share(bound, top, log_masses[number], gradient);
-        if (share * PRUNE_PARTS <= budget * sum.total - skipped) {
+        if (share * parts <= budget * sum.total - skipped) {
             skipped += share;
             return;
         }
         const bool whole = coincident[number] && !node.holds(left_out) && bound < infinity<double>();
         if (node.level && !whole) {
             const i64 child = child_of(node, starts);
-            const double square = nearest_square<DIM, false>(low + child, high + child, nodes, target, unit);
-            const double child_bound = log_masses[child] - sharpness * square;
-            int rank = 0;
-            for (int other = 0; other < FANOUT; ++other) {
-                const double other_bound = __shfl_sync(ALL_LANES, child_bound, other);
-                rank += other_bound < child_bound || (other_bound == child_bound && other < lane);
-            }
-            // The children that can add nothing sort lowest, and stay off the stack.
-            const bool wanted = lane < FANOUT && power_above(child_bound - top) > 0;
-            const int pushed = __popc(__ballot_sync(ALL_LANES, wanted));
-            rank -= FANOUT - pushed;
-            const int slot = stack.depth + rank;
-            stack.push(node, wanted, rank, pushed);
-            if (wanted) bounds[slot] = child_bound;
-            __syncwarp();
+            const double *least = low + child, *most = high + child;
+            const double child_bound =
+                slopes ? sloped_bound<DIM>(least, most, slopes + child, nodes, target, unit)
+                       : log_masses[child] - sharpness * nearest_square<DIM>(least, most, nodes, target, unit);
+            push_by_promise(stack, node, child_bound, top, bounds);
             return;
         }
 
@@ -76,7 +79,7 @@ log_sums(const double* __restrict__ points, const double* __restrict__ low, cons
         double exponent = -infinity<double>();
         if (whole && lane == 0) exponent = bound;
         if (!whole && place != left_out) {
-            exponent = log_weights[place] - sharpness * point_square<DIM, false>(point, target, unit);
+            exponent = log_weights[place] - sharpness * point_square<DIM>(point, target, unit);
         }
         if (__any_sync(ALL_LANES, exponent > top)) {
             const double new_top = warp_reduce(exponent, Max());
@@ -88,6 +91,7 @@ log_sums(const double* __restrict__ points, const double* __restrict__ low, cons
         }
         const double term = fast_exp2(exponent - top);
         sum.add(warp_sum(term));
+        parts += LAYOUT(tails.PARTS_A_LEAF);
         for (int axis = 0; gradient && axis < DIM; ++axis) {
             pull[axis] += term * point[DIM * stride] * (point[axis * stride] - target[axis]);
         }
@@ -102,7 +106,7 @@ log_sums(const double* __restrict__ points, const double* __restrict__ low, cons
     };
     const auto state = [&](Checkpoint& keep) {
         stack.keep(keep), stack.keep_beside(keep, bounds), sum.keep(keep);
-        keep(left_out), keep(sharpness), keep(top), keep(skipped);
+        keep(left_out), keep(sharpness), keep(top), keep(skipped), keep(parts);
         for (double& part : pull) keep(part);
     };
     const auto step = [&] { return visit(), stack.depth > 0; };

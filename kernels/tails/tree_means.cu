@@ -9,23 +9,6 @@ __device__ inline double possible_square_share(double bound, double top, double 
     return bound > LOWEST ? power_above(bound - top) * (2 + fmin(2 * LN_2 * (log_mass - bound), 1e200)) : 0.0;
 }
 
-// Push the children that can add anything, with the highest bound on top. `bounds` lies beside the stack.
-__device__ inline void push_by_promise(NodeStack& stack, Node parent, double bound, double top, double* bounds) {
-    const int lane = lane_index();
-    int rank = 0;
-    for (int other = 0; other < FANOUT; ++other) {
-        const double other_bound = __shfl_sync(ALL_LANES, bound, other);
-        rank += other_bound < bound || (other_bound == bound && other < lane);
-    }
-    const bool wanted = lane < FANOUT && power_above(bound - top) > 0;
-    const int pushed = __popc(__ballot_sync(ALL_LANES, wanted));
-    rank -= FANOUT - pushed;
-    const int slot = stack.depth + rank;
-    stack.push(parent, wanted, rank, pushed);
-    if (wanted) bounds[slot] = bound;
-    __syncwarp();
-}
-
 // log2 of the sum of the terms, then the means under them of products of two factors. A point's factors are 1, its
 // offsets and its columns. A warp takes HELD products of one target, and each lane keeps its own sums of them.
 // Checked as: <2, 2>; <8, 16>

@@ -32,13 +32,13 @@ gauss_sums(const double* __restrict__ points, const double* __restrict__ low, co
         const Node node = stack.pop();
         if (node.level) {
             const i64 child = child_of(node, starts);
-            const double square = nearest_square<DIM, false>(low + child, high + child, nodes, target, unit);
+            const double square = nearest_square<DIM>(low + child, high + child, nodes, target, unit);
             stack.push(node, square * sharpness < limit);
             return;
         }
         const double* point = point_of<DIM>(node, points);
         const double* weight = weights + i64(node.index) * LEAF + lane_index();
-        const double kernel = fast_exp2(-sharpness * point_square<DIM, false>(point, target, unit));
+        const double kernel = fast_exp2(-sharpness * point_square<DIM>(point, target, unit));
 #pragma unroll
         for (int column = 0; column < COLUMNS; ++column) {
             const double term = kernel * weight[min(first_column + column, columns - 1) * padded];

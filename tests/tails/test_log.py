@@ -20,8 +20,10 @@ from tests.tails.clouds import KINDS, cloud
 @pytest.fixture
 def walked(monkeypatch):
     """How many targets each call left to the tree."""
-    counts, walk = [], LogSum._walk
-    monkeypatch.setattr(LogSum, "_walk", lambda self, rest, *more: counts.append(len(rest)) or walk(self, rest, *more))
+    counts, walk = [], LogSum.in_log_domain
+    monkeypatch.setattr(
+        LogSum, "in_log_domain", lambda self, rest, *more: counts.append(len(rest)) or walk(self, rest, *more)
+    )
     return counts
 
 
@@ -227,4 +229,4 @@ def test_sums_with_other_weights_share_a_tree():
     second = first.with_weights(-20 * weights, logs=True)
     for sums, own in ((first, weights), (second, np.exp(-20 * weights))):
         assert_logs(sums.evaluate(targets)[:200], direct_logs(points, targets[:200], own, bandwidth), 1e-6)
-    assert second._tree.geometry is first._tree.geometry
+    assert second._domain.tree.geometry is first._domain.tree.geometry

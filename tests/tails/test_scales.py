@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from gpufgt import GaussTransform, gauss_transform
 from gpufgt._arrays import to_host
+from gpufgt._devices import choose_device
+from gpufgt.transform.tails.scales import ScaledSum
 from tests.reference import assert_logs, assert_within, direct_logs, direct_sum
 from tests.tails.clouds import KINDS, cloud
 
@@ -157,3 +159,19 @@ def test_subnormal_float32_results_are_kept(device, to_device, method):
     wanted = direct_sum(*(array.astype(float) for array in (points, targets, weights)), 1.0, scales, None)[0]
     assert got.dtype == np.float32
     assert_within(got, wanted, 1e-4 * wanted.max())
+
+
+@pytest.mark.parametrize(("dims", "side"), [(1, "source"), (2, "source"), (1, "target")])
+def test_a_blend_certifies_logs_at_a_fine_rtol(monkeypatch, dims, side):
+    monkeypatch.setattr(ScaledSum, "_blend_pays", lambda *_: True)
+    points = np.random.default_rng(0).standard_normal((2000, dims))
+    scales, bandwidth = np.exp((points**2).sum(axis=1) / 8).clip(max=3), np.full(dims, 0.4)
+    ours, theirs = (scales, None) if side == "source" else (None, scales)
+    sums = ScaledSum(points, np.ones((2000, 1)), bandwidth, "auto", choose_device("cpu"), ours)
+    got, errors = sums.bounded_sums(points, 0.0, True, theirs)
+    values, slopes = direct_sum(
+        points, points[:200], np.ones(2000), bandwidth, ours, None if theirs is None else theirs[:200]
+    )
+    assert_within(got[:200, :1], values, errors[:200, None])
+    assert_within(got[:200, 1:], slopes[:, 0], errors[:200, None] / (3 * bandwidth))
+    assert (errors < 1e-9 * got[:, 0]).mean() > 0.8

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from gpufgt import GaussTransform
 from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
-from gpufgt.transform.tails import logarithm
+from gpufgt.transform.tails import log_domain
 from gpufgt.transform.tails.scan import scan_log_sums
+from gpufgt.transform.tails.terms import Terms
 from tests.reference import assert_logs, direct_logs
 from tests.tails.clouds import KINDS, cloud
 
@@ -69,8 +70,8 @@ def test_an_empty_sum_has_log_minus_infinity_and_no_slope(device, to_device):
 
 @pytest.mark.parametrize("scaled", [False, True])
 def test_a_few_far_targets_build_no_tree_and_ignore_one_built_before(monkeypatch, scaled):
-    rng, trees, build = np.random.default_rng(0), [], logarithm.Tree.__init__
-    monkeypatch.setattr(logarithm.Tree, "__init__", lambda *given, **more: trees.append(1) or build(*given, **more))
+    rng, trees, build = np.random.default_rng(0), [], log_domain.Tree.__init__
+    monkeypatch.setattr(log_domain.Tree, "__init__", lambda *given, **more: trees.append(1) or build(*given, **more))
     points, targets = rng.standard_normal((100_000, 2)), rng.standard_normal((60 if scaled else 20_000, 2))
     targets[:20] *= 30
     scales = rng.uniform(1, 4, len(points)) if scaled else None
@@ -99,5 +100,28 @@ def test_a_scan_takes_few_pairs_in_float64(hostcuda):
 def test_a_card_scans_for_the_leftovers_of_ten_million_points(hostcuda, model):
     hostcuda.become(model)
     device = choose_device("cuda")
-    assert logarithm.scan_pays(device, 10**7, 150, 2, calls=2)
-    assert not logarithm.scan_pays(device, 10**7, 10**5, 2, calls=2)
+    assert log_domain.scan_pays(device, 10**7, 150, 2, calls=2)
+    assert not log_domain.scan_pays(device, 10**7, 10**5, 2, calls=2)
+
+
+@pytest.mark.parametrize("gradient", [False, True])
+def test_many_dimensions(device, gradient):
+    rng, there = np.random.default_rng(0), choose_device(device)
+    points, weights, bandwidth = rng.standard_normal((333, 70)) + 1e6, rng.random(300), rng.uniform(0.5, 1, 70)
+    arrays = *map(there.asarray, (points[:300], np.log(weights))), bandwidth, None, there.asarray(points[300:])
+    got = scan_log_sums(there, *arrays, 1e-6, gradient=gradient)
+    assert_logs(got, direct_logs(points[:300], points[300:], weights, bandwidth), 1e-6, bandwidth)
+
+
+def test_a_card_scans_where_a_tree_would_skip_little(hostcuda, monkeypatch):
+    monkeypatch.setattr(log_domain, "scan_pays", lambda *_: False)
+    points, device = np.random.default_rng(0).standard_normal((2, 2048, 8)), choose_device("cuda")
+    for apart, route in ((0, "scan_sums"), (100, "log_sums")):
+        sources, targets = points + apart * (np.arange(2048) // 32)[:, None]
+        hostcuda.reset_counters()
+        sums = log_domain.LogDomain(
+            Terms(device.asarray(sources), device.xp.ones(2048), np.ones(8), device, None, False), 1, None
+        )
+        got = sums.logs(device.asarray(targets[::70]), 1e-6, False, None, None)
+        assert_logs(got, direct_logs(sources, targets[::70], np.ones(2048), 1.0), 1e-6)
+        assert hostcuda.launched[-1] == route

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpufgt._cpu import simd
-from gpufgt._cpu.jit import frozen, jit
+from gpufgt._cpu.jit import bare, frozen
 from gpufgt._cpu.tails.costs import route_prices
 from gpufgt._cpu.tails.tree import NO_ROWS, NOTHING
 from gpufgt._layouts.tails import LOWEST
@@ -33,7 +33,11 @@ def scan_slices(
 
     def job(start: int, stop: int) -> np.ndarray:
         out = np.zeros((len(targets), 1 + gradient * len(unit)))
-        _scan(*given, unit, narrowing, left_out, start, stop, math.log2(budget / (stop - start)), out)
+        # Each target's sums are in units of 2^top, the largest exponent that it has met.
+        tops, lost = np.full(len(targets), LOWEST), np.zeros(len(targets))
+        block = np.empty((len(unit), _BLOCK)), np.empty(_BLOCK), np.empty(_BLOCK), np.full(_BLOCK, _SHRINK**-2)
+        cull = math.log2(budget / (stop - start))
+        _scan(*given, unit, narrowing, left_out, start, stop, cull, out, tops, lost, *block)
         return out
 
     passes = len(targets) + route_prices(len(unit)).scan_idle_targets
@@ -41,7 +45,7 @@ def scan_slices(
     return np.stack(run_chunks(job, len(sources), pairs // passes))
 
 
-@jit
+@bare
 def _scan(
     sources: np.ndarray,
     log_weights: np.ndarray,
@@ -54,22 +58,26 @@ def _scan(
     stop: int,
     cull: float,
     out: np.ndarray,
+    tops: np.ndarray,
+    lost: np.ndarray,
+    places: np.ndarray,
+    terms: np.ndarray,
+    heights: np.ndarray,
+    sharpness: np.ndarray,
 ) -> None:
     dimensions, width = len(unit), out.shape[1]
-    places, terms = np.empty((dimensions, _BLOCK)), np.empty(_BLOCK)
-    heights, sharpness = np.empty(_BLOCK), np.full(_BLOCK, _SHRINK**-2)
-    # Each target's sums are in units of 2^top, the largest exponent that it has met.
-    tops, lost = np.full(len(targets), LOWEST), np.zeros(len(targets))
     for first in range(start, stop, _BLOCK):
+        heaviest = -np.inf
         for member in range(_BLOCK):
             source = min(first + member, stop - 1)
-            simd.put(heights, member, simd.item(log_weights, source) * math.log2(math.e))
+            height = simd.item(log_weights, source) * math.log2(math.e) if first + member < stop else -np.inf
+            simd.put(heights, member, height)
+            heaviest = max(heaviest, height)
             for axis in range(dimensions):
+                simd.short_loop()
                 simd.put(places, axis * _BLOCK + member, simd.item(sources, source * dimensions + axis))
             if len(scales):
                 simd.put(sharpness, member, 1 / (_SHRINK * simd.item(scales, source)) ** 2)
-        heights[stop - first :] = -np.inf
-        heaviest = heights.max() if width > 1 else 0.0
 
         for row in range(len(targets)):
             peaks = simd.splat(terms, -np.inf)
@@ -81,8 +89,8 @@ def _scan(
                     e, f = (simd.load(places, at) - here) * factor, (simd.load(places, at + 4) - here) * factor
                     g, h = (simd.load(places, at + 8) - here) * factor, (simd.load(places, at + 12) - here) * factor
                     a, b, c, d = a + e * e, b + f * f, c + g * g, d + h * h
-                for part, squares in enumerate((a, b, c, d)):
-                    at = lane + 4 * part
+                for part in range(4):
+                    at, squares = lane + 4 * part, (a, b, c, d)[part]
                     simd.store(terms, at, simd.load(heights, at) - squares * simd.load(sharpness, at))
             if len(excluded) and first <= excluded[row] < first + _BLOCK:
                 terms[excluded[row] - first] = -np.inf
@@ -100,6 +108,7 @@ def _scan(
                 shrink = np.exp2(top - peak)
                 top, tops[row], lost[row] = peak, peak, lost[row] * shrink
                 for column in range(width):
+                    simd.short_loop()
                     out[row, column] *= shrink
             subtotals = simd.splat(terms, 0.0)
             for lane in range(0, _BLOCK, 4):
@@ -120,4 +129,5 @@ def _scan(
         total = out[row, 0]
         out[row, 0] = tops[row] + np.log2(total)
         for column in range(1, width):
+            simd.short_loop()
             out[row, column] = out[row, column] / total if total else 0.0

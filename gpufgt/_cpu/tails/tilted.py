@@ -8,7 +8,7 @@ import numpy as np
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import inline, jit
 from gpufgt._cpu.tails.tilted_targets import interpolate_leaves
-from gpufgt._cpu.tails.tree import child_entry, power_above, unpack
+from gpufgt._cpu.tails.tree import NOTHING, child_entry, power_above, unpack
 from gpufgt._layouts.tails import (
     FANOUT,
     LEAF,
@@ -32,7 +32,8 @@ def sample_cells(
 ) -> tuple[np.ndarray, np.ndarray]:
     count = len(cells.centres)
     accepted, values = (np.empty(count, np.bool_), np.empty((count, rule.columns, len(rule.nodes) ** len(unit))))
-    sources = tree.points, tree.low, tree.high, tree.starts, *masses, unit
+    slopes = NOTHING if masses.slopes is None else masses.slopes.reshape(-1)
+    sources = tree.points, tree.low, tree.high, tree.starts, masses.points, masses.nodes, slopes, unit
     settings = rule.nodes, rule.slack, rule.rounding, rule.budget
     step = max(1, min(count // 16, _TERMS_AT_ONCE // len(masses.points) // max(values[0].size, 256)))
 
@@ -75,6 +76,7 @@ def _sample_cells(
     starts: np.ndarray,
     log_weights: np.ndarray,
     log_masses: np.ndarray,
+    slopes: np.ndarray,
     unit: np.ndarray,
     centres: np.ndarray,
     halves: np.ndarray,
@@ -88,7 +90,7 @@ def _sample_cells(
     kept: np.ndarray,
     factors: np.ndarray,
 ) -> None:
-    tree = points, low, high, starts, log_weights, log_masses, unit
+    tree = points, low, high, starts, log_weights, log_masses, slopes, unit
     for cell in range(len(centres)):
         centre, half, tilt = centres[cell], halves[cell], tilts[cell]
         found = _assess(tree, centre, half, tilt, len(nodes), slack, rounding, budget, kept)
@@ -128,7 +130,7 @@ def _assess(
     """List in `kept` the sources that matter to a cell, and count them; -1 if it is over budget."""
     if math.isnan(tilt[0]):
         return -1
-    points, low, high, starts, log_weights, log_masses, unit = tree
+    points, low, high, starts, log_weights, log_masses, slopes, unit = tree
     dimensions, scale = len(unit), 2.0
     for degree in range(1, order + 1):
         scale *= math.log(2) / 2 / degree
@@ -141,16 +143,21 @@ def _assess(
         if level:
             first = starts[level - 1] + index * FANOUT
             for lane in range(0, FANOUT, 4):
-                bound = simd.load(log_masses, first + lane) - tilt[0]
+                at = first + lane
+                bound = simd.load(slopes, dimensions * low.shape[1] + at) if len(slopes) else simd.load(log_masses, at)
                 for axis in range(dimensions):
                     at, slope = axis * low.shape[1] + first + lane, 2 * half[axis] + slack
+                    lean = simd.load(slopes, at) if len(slopes) else simd.splat(shares, 0.0)
                     least = (simd.load(low, at) - centre[axis]) * unit[axis]
                     most = (simd.load(high, at) - centre[axis]) * unit[axis]
-                    up = simd.minimum(simd.maximum(least, slope / 2), most)
-                    down = simd.minimum(simd.maximum(least, -slope / 2), most)
+                    up = simd.minimum(simd.maximum(least, lean + slope / 2), most)
+                    down = simd.minimum(simd.maximum(least, lean - slope / 2), most)
                     mean = tilt[1 + axis]
-                    bound += simd.maximum(slope * (up - mean) - up * up, slope * (mean - down) - down * down)
-                simd.store(shares, lane, bound)
+                    bound += simd.maximum(
+                        slope * (up - mean) + 2.0 * lean * (up - least) - up * up,
+                        slope * (mean - down) + 2.0 * lean * (down - least) - down * down,
+                    )
+                simd.store(shares, lane, bound - tilt[0])
             for child in range(FANOUT):
                 share = power_above(shares[child])  # the NaN of an empty box counts as zero
                 skip = share * PRUNE_PARTS <= budget / 3 - skipped

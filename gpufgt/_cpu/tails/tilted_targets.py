@@ -53,7 +53,7 @@ def interpolate_leaves(
             for axis in range(columns - 1):
                 drift = sums[1 + axis, lane] / sums[0, lane]
                 out[row, 1 + axis] = tilts[cell, 1 + axis] + drift - offsets[axis, lane]
-                if abs(drift) > MAX_DRIFT:
+                if abs(drift) > MAX_DRIFT * sums[0, lane]:
                     value = np.nan
             out[row, 0] = value
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpufgt._cpu import simd
-from gpufgt._cpu.jit import frozen, inline, jit
+from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._layouts.tails import FANOUT, LEAF, LEVEL_BITS, SCALE_SPREAD
 from gpufgt._threads import run_chunks, run_jobs
 
@@ -45,7 +45,7 @@ def kd_order(points: np.ndarray, unit: np.ndarray, scales: np.ndarray | None, fi
 
 def _halve(points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: np.ndarray, span: int) -> None:
     """Cut each run of `span` keys at its median."""
-    _write_keys(frozen(points), unit, frozen(scales), keys, span)
+    _write_keys(frozen(points.reshape(-1)), unit, frozen(scales), keys, span, np.empty(_SAMPLES, np.int64))
     whole = len(keys) // span * span
     keys[:whole].reshape(-1, span).partition(span // 2, axis=1)
     if len(keys) - whole > span // 2:
@@ -64,42 +64,43 @@ def gather_leaves(
 
 
 @inline
-def _sampled_row(keys: np.ndarray, start: int, count: int, sample: int) -> int:
-    # The uneven step keeps the samples out of phase with points that lie on a grid.
-    place = (sample * 256 + sample * sample * 157 % 256) * count // (_SAMPLES * 256)
-    return simd.item(keys, start + place) & _ROW_MASK
+def _sampled_range(values: np.ndarray, rows: np.ndarray, stride: int, column: int) -> tuple[float, float]:
+    low = high = simd.gather(values, rows, 0, stride, column)
+    for sample in range(4, _SAMPLES, 4):
+        four = simd.gather(values, rows, sample, stride, column)
+        low, high = simd.minimum(low, four), simd.maximum(high, four)
+    return simd.smallest(low), simd.largest(high)
 
 
-@jit
-def _write_keys(points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: np.ndarray, span: int) -> None:
+@bare
+def _write_keys(
+    points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: np.ndarray, span: int, rows: np.ndarray
+) -> None:
     """Give each run of `span` keys the coordinate along which a sample of its points spreads the most."""
     dimensions = len(unit)
-    rows = np.empty(_SAMPLES, np.int64)
     for start in range(0, len(keys), span):
         count = min(span, len(keys) - start)
         for sample in range(_SAMPLES):
-            rows[sample] = _sampled_row(keys, start, count, sample)
-        values, stride, column, widest = points.reshape(-1), dimensions, 0, -1.0
+            simd.short_loop()
+            # The uneven step keeps the samples out of phase with points that lie on a grid.
+            place = (sample * 256 + sample * sample * 157 % 256) * count // (_SAMPLES * 256)
+            simd.put(rows, sample, simd.item(keys, start + place) & _ROW_MASK)
+        values, stride, column, widest, factor = points, dimensions, 0, -1.0, 1.0
         for axis in range(dimensions):
-            low, high = np.inf, -np.inf
-            for row in rows:
-                value = simd.item(points, row * dimensions + axis)
-                low, high = min(low, value), max(high, value)
-            if (high - low) * unit[axis] > widest:
-                column, widest = axis, (high - low) * unit[axis]
-        factor = unit[column]
+            low, high = _sampled_range(points, rows, dimensions, axis)
+            if (high - low) * simd.item(unit, axis) > widest:
+                column, widest, factor = axis, (high - low) * simd.item(unit, axis), simd.item(unit, axis)
         if len(scales):
-            low, high = np.inf, 0.0
-            for row in rows:
-                low, high = min(low, scales[row]), max(high, scales[row])
+            low, high = _sampled_range(scales, rows, 1, 0)
             if high > SCALE_SPREAD * low:
                 values, stride, column, factor = scales, 1, 0, 1 / low
         # Offsets from a median of three are finest near the cut, whatever the outliers do.
-        a = values[rows[2] * stride + column]
-        b = values[rows[_SAMPLES // 2] * stride + column]
-        c = values[rows[_SAMPLES - 3] * stride + column]
+        a = simd.item(values, simd.item(rows, 2) * stride + column)
+        b = simd.item(values, simd.item(rows, _SAMPLES // 2) * stride + column)
+        c = simd.item(values, simd.item(rows, _SAMPLES - 3) * stride + column)
         middle = max(min(a, b), min(max(a, b), c))
         for place in range(start, start + count):
+            simd.short_loop()
             if span > _SUBTREE:
                 simd.prefetch_row(values, simd.item(keys, min(place + 32, len(keys) - 1)) & _ROW_MASK, stride)
             row = simd.item(keys, place) & _ROW_MASK
@@ -108,7 +109,7 @@ def _write_keys(points: np.ndarray, unit: np.ndarray, scales: np.ndarray, keys: 
             simd.put(keys, place, (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | row)
 
 
-@jit
+@bare
 def _gather_leaves(
     points: np.ndarray,
     scales: np.ndarray,
@@ -123,17 +124,21 @@ def _gather_leaves(
     for leaf in range(start, stop):
         first = leaf * (dimensions + 1) * LEAF
         for lane in range(LEAF):
+            simd.short_loop()
             simd.prefetch_row(points, simd.item(order, min(leaf * LEAF + lane + LEAF, len(order) - 1)), dimensions)
             row = simd.item(order, min(leaf * LEAF + lane, len(order) - 1))
             for axis in range(dimensions):
+                simd.short_loop()
                 simd.put(blocks, first + axis * LEAF + lane, simd.item(points, row * dimensions + axis))
-            simd.put(blocks, first + dimensions * LEAF + lane, 1 / scales[row] ** 2 if len(scales) else 1.0)
+            scale = simd.item(scales, row) if len(scales) else 1.0
+            simd.put(blocks, first + dimensions * LEAF + lane, 1 / (scale * scale))
         for axis in range(dimensions + 1):
             least = most = simd.load(blocks, first + axis * LEAF)
             for lane in range(4, LEAF, 4):
                 value = simd.load(blocks, first + axis * LEAF + lane)
                 least, most = simd.minimum(least, value), simd.maximum(most, value)
-            low[axis, leaf], high[axis, leaf] = simd.smallest(least), simd.largest(most)
+            simd.put(low, axis * low.shape[1] + leaf, simd.smallest(least))
+            simd.put(high, axis * low.shape[1] + leaf, simd.largest(most))
 
 
 @inline
@@ -155,15 +160,7 @@ def power_above(exponent: float) -> float:
 
 
 @inline
-def add_square(total: Any, offset: Any, unfused: bool) -> Any:
-    """`unfused` rounds the square first, as scikit-learn does; `maximum` keeps LLVM from fusing it."""
-    return total + (simd.maximum(offset * offset, 0.0) if unfused else offset * offset)
-
-
-@inline
-def leaf_squares(
-    points: np.ndarray, leaf: int, target: np.ndarray, unit: np.ndarray, unfused: bool, out: np.ndarray
-) -> None:
+def leaf_squares(points: np.ndarray, leaf: int, target: np.ndarray, unit: np.ndarray, out: np.ndarray) -> None:
     """Sharpness times squared distance for each point of a leaf."""
     dimensions = len(unit)
     for half in range(0, LEAF, 16):
@@ -171,10 +168,9 @@ def leaf_squares(
         a = b = c = d = simd.splat(points, 0.0)
         for axis in range(dimensions):
             here, factor = simd.item(target, axis), simd.item(unit, axis)
-            a = add_square(a, (simd.load(points, at) - here) * factor, unfused)
-            b = add_square(b, (simd.load(points, at + 4) - here) * factor, unfused)
-            c = add_square(c, (simd.load(points, at + 8) - here) * factor, unfused)
-            d = add_square(d, (simd.load(points, at + 12) - here) * factor, unfused)
+            e, f = (simd.load(points, at) - here) * factor, (simd.load(points, at + 4) - here) * factor
+            g, h = (simd.load(points, at + 8) - here) * factor, (simd.load(points, at + 12) - here) * factor
+            a, b, c, d = a + e * e, b + f * f, c + g * g, d + h * h
             at += LEAF
         simd.store(out, half, a * simd.load(points, at))
         simd.store(out, half + 4, b * simd.load(points, at + 4))
@@ -194,14 +190,13 @@ def leaf_moments(points: np.ndarray, leaf: int, axis: int, target: np.ndarray, w
 
 
 @inline
-def nearest_squares(
-    low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray, unfused: bool
-) -> Any:
+def nearest_squares(low: np.ndarray, high: np.ndarray, node: int, target: np.ndarray, unit: np.ndarray) -> Any:
     """Lower bounds on `leaf_squares` within four nodes from `node` on."""
     total = simd.splat(low, 0.0)
     for axis in range(len(unit)):
         here = simd.item(target, axis)
         gap = simd.maximum(simd.maximum(simd.load(low, node) - here, here - simd.load(high, node)), 0.0)
-        total = add_square(total, gap * simd.item(unit, axis), unfused)
+        gap *= simd.item(unit, axis)
+        total += gap * gap
         node += low.shape[1]
     return total * simd.load(low, node)

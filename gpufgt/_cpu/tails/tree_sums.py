@@ -98,11 +98,11 @@ def _gauss_sums(
                 if level:
                     first = starts[level - 1] + index * FANOUT
                     for lane in range(0, FANOUT, 4):
-                        simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit, False))
+                        simd.store(nearest, lane, nearest_squares(low, high, first + lane, target, unit))
                     for child in range(FANOUT):
                         child_members[child] |= np.int64(nearest[child] * sharpness < limit) << member
                     continue
-                leaf_squares(points, index, target, unit, False, kernel)
+                leaf_squares(points, index, target, unit, kernel)
                 for lane in range(0, LEAF, 4):
                     exponent = simd.load(kernel, lane) * -sharpness
                     simd.store(kernel, lane, simd.rough_exp2(exponent) if rough else simd.exp2(exponent))

@@ -10,6 +10,7 @@ def route_prices(dimensions: int) -> RoutePrices:
     return RoutePrices(
         scan_pair=1e9 * card.seconds(float32=8 + 3 * dimensions, float64=0.5 + dimensions / 8, memory=dimensions / 4),
         scan_idle_targets=32,
+        walked_pair=1e9 * card.seconds(float64=60 + 4 * dimensions, memory=2 + 2 * dimensions),
         level_call=2 * call,
         # Eight passes of a radix sort over keys and rows, and two gathers.
         level_point=1e9 * card.seconds(float64=20 + 15 * dimensions, memory=450),

@@ -28,7 +28,7 @@ def scan_slices(
     slices = max(1, min(card.multiprocessors * _WARPS_A_MULTIPROCESSOR // groups, count // _FEWEST_SLICE_SOURCES))
     sums = cupy.empty((slices, len(targets), 1 + gradient * dimensions))
     # Runs are sized for the worst case, in which every pair matters.
-    exact = 30 + 6 * dimensions + 10 * (scales is not None)
+    exact = 30 + (6 + 2 * gradient) * dimensions + 10 * (scales is not None)
     source_seconds = groups * WARP * card.seconds(float32=2 * exact, float64=exact)
     tiles, runs = blocks_for(count, WARP), blocks_for(count, most_in_a_launch(source_seconds))
     cull = math.log2(budget / (count / slices + 2 * WARP * runs))

@@ -23,5 +23,5 @@ def log_sums(
     arrays = *tree[:4], *node_arguments(tree), *masses, unit
     function = kernel("tails/tree_log", "log_sums", dimensions)
     wanted = targets, sharpness, excluded, budget, gradient, out
-    launch_walks(function, tree, count, STACK_WORDS + 6 + dimensions, 1 + dimensions, *arrays, *wanted)
+    launch_walks(function, tree, count, STACK_WORDS + 7 + dimensions, 1 + dimensions, *arrays, *wanted)
     return out

@@ -64,14 +64,18 @@ def split_into_bands(scales: Array) -> list[Band]:
 
 
 def scale_rule(band: Band, dimensions: int, eps: float, gradient: bool) -> ScaleRule:
-    """A rule whose error is within eps times the P of the band's points at its lowest scale."""
+    """A rule whose error is within eps times the P of the band's points at its lowest scale.
+
+    Its own eps is 0 if no rule is fine enough.
+    """
     if band.low == band.high:
         return ScaleRule(band, np.array([band.low]), eps)
     count = _node_count(math.ceil(band.width / _WIDTH_STEP - 1e-9) or 1, dimensions, eps / 2, gradient)
     ratios = np.exp((chebyshev_nodes(count)[0] + 1) / 2 * band.width)
     # Widening a kernel by a ratio raises its P by at most ratio^d.
     growth = ratios**dimensions * (band.high / band.low / ratios if gradient else 1)
-    return ScaleRule(band, band.low * ratios, eps / 2 / (_LARGEST_BASIS * float(growth.sum())))
+    share = 0.0 if count == _MOST_NODES else eps / 2
+    return ScaleRule(band, band.low * ratios, share / (_LARGEST_BASIS * float(growth.sum())))
 
 
 def chebyshev_nodes(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -115,4 +119,4 @@ def _node_count(width_steps: int, dimensions: int, eps: float, gradient: bool) -
         error = np.abs(np.einsum("np,knr->kpr", basis, kernel(nodes)) - kernel(places)).max(axis=(0, 1))
         if (error <= allowed).all(axis=1).any():
             return count
-    return _MOST_NODES  # at an eps so fine that no plain transform could go with it
+    return _MOST_NODES

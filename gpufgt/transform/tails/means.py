@@ -2,7 +2,7 @@
 
 At a target t, source j has the share p_j = w_j K_j / sum_j w_j K_j, and the offset u_j = (s_j - t) / bandwidth.
 One plain transform sums every column, and serves wherever its error is small beside the sum of the terms. The other
-targets walk a tree. docs/regression.md derives the bounds.
+targets are summed in the log domain. docs/regression.md derives the bounds.
 """
 
 import math
@@ -14,13 +14,17 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
+from gpufgt._plan.lattice import AXES
 from gpufgt.transform.core.plain import PlainSum
 from gpufgt.transform.core.sources import checked_extremes
+from gpufgt.transform.tails.logarithm import LogSum
 from gpufgt.transform.tails.mean_walks import MeanTree, anchor, array_means, array_seconds
 from gpufgt.transform.tails.peak import peak_bound
 from gpufgt.transform.tails.scales import FINEST_PLAIN_EPS
+from gpufgt.transform.tails.tilted import FINEST_RTOL
 
 _FEWEST_SOURCES_FOR_FAST_PASS = {1: 64, 2: 128, 3: 1000}  # by dimension
+_MOST_QUOTIENTS = 4
 _SHORTEST_TOOTH = 40.0  # in bandwidths; a target lies a quarter of it from any jump, where the kernel is 2e-22
 
 
@@ -93,12 +97,18 @@ class KernelMeans:
     def walk(self, targets: Array, rtol: float, linear: bool, exclude: Array | None = None) -> Means:
         """The means within `rtol`, or exactly for 0, in time that follows the number of pairs that matter."""
         products = _products(self._sources.shape[1], self._columns.shape[1], linear)
-        shares_work = not (linear or exclude is not None or self._arrays_serve(targets, products, charge=False))
-        if shares_work and len(targets) and (crowd := self._tree.crowd_means(targets, rtol)):
-            table, rest = crowd
-            table[rest] = self._walk(targets.take(rest, axis=0), rtol, products, None, None)
-        else:
-            table = self._walk(targets, rtol, products, exclude, None)
+        if linear or not self._quotients_serve(targets, rtol, products):
+            return self._unpack(self._walk(targets, rtol, products, exclude, None), linear)
+        # A mean is a quotient of two sums, less a constant. Far out, their logs' last digits are too coarse for that.
+        xp, tolerance = self.device.xp, self._log_tolerance(rtol)
+        table = xp.stack(
+            [each.in_log_domain(targets, tolerance, False, exclude, None) for each in self._log_sums], axis=1
+        )
+        rest = xp.flatnonzero(~(abs(table[:, 0]) < 1e14 * tolerance))
+        table[rest] = 0.0
+        table[:, 1:] = xp.exp(table[:, 1:] - table[:, :1]) + xp.asarray(self._lowest)
+        left_out = None if exclude is None else exclude[rest]
+        table[rest] = self._walk(targets.take(rest, axis=0), rtol, products, left_out, None)
         return self._unpack(table, linear)
 
     def spreads(self, targets: Array, rtol: float, exclude: Array | None = None, forms: Array | None = None) -> Array:
@@ -128,6 +138,34 @@ class KernelMeans:
             table = self._tree.means(anchored, products, rtol)
         table[:, 0] += to_anchor
         return table
+
+    def _quotients_serve(self, targets: Array, rtol: float, products: np.ndarray) -> bool:
+        """Log sums need no tree for a few targets, and share the work of crowds. But each column needs its own."""
+        return (
+            len(self.bandwidth) <= AXES
+            and 0 < len(products) <= _MOST_QUOTIENTS
+            and len(targets) > 0
+            and not self._arrays_serve(targets, products, charge=False)
+            and self._log_tolerance(rtol) >= FINEST_RTOL
+        )
+
+    def _log_tolerance(self, rtol: float) -> float:
+        return rtol / 2.5 / (1 + float(abs(self._lowest).max()))
+
+    @lazy
+    def _lowest(self) -> np.ndarray:
+        return checked_extremes(self._columns, "columns")[0]
+
+    @lazy
+    def _log_sums(self) -> list[LogSum]:
+        """The sum of the terms, and the sums of each column above its least value."""
+        total = LogSum(self._sources, self._log_weights, self.bandwidth, self.device, logs=True)
+        with np.errstate(divide="ignore"):
+            logs = [
+                self.device.xp.log(column - low)
+                for column, low in zip(self._columns.T, self._lowest.tolist(), strict=True)
+            ]
+        return [total, *(total.with_weights(each + self._log_weights, logs=True) for each in logs)]
 
     def _arrays_serve(self, targets: Array, products: np.ndarray, *, charge: bool) -> bool:
         """Whether to sum in NumPy, and leave the loops unloaded."""

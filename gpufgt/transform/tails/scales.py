@@ -10,6 +10,7 @@ Scales are split into bands a factor of two wide. A band is either a blend of pl
 bandwidths, in linear time, or a walk of the tree over its nearby pairs, whichever costs less.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -63,6 +64,11 @@ def check_scales(value: Any, count: int, bandwidth: np.ndarray, name: str) -> Ar
         row = int(np.argmin(to_host(good)))
         raise ValueError(f"{name} must be positive, from {low:g} to {high:g}, but row {row} is {float(scales[row])}")
     return scales
+
+
+def _plain_eps(wanted: float) -> float:
+    """The eps to ask of a plain transform: a power of ten, so that bands share their plans."""
+    return FINEST_PLAIN_EPS * 10 ** min(math.floor(math.log10(max(wanted / FINEST_PLAIN_EPS, 1.0))), 10)
 
 
 class ScaledSum:
@@ -126,27 +132,43 @@ class ScaledSum:
         return replace(plain, routes=dict.fromkeys(plain.routes, 0.0) | routes)
 
     @lazy
-    def source_bands(self) -> list[Band]:
+    def _source_bands(self) -> list[Band]:
         return split_into_bands(self._scales)
 
-    def error_scale(self, target_scales: Array) -> Array:
-        """What eps multiplies in the error of a non-negative column, with scales on one side: () or (m,)."""
-        xp, weights = self._device.xp, self._weights[:, 0]
-        factor = 1.0 if self._factors is None else float(self._factors[0])
-        if self._scales is not None:
-            return xp.asarray(factor * self._mean_band_peak)
-        peaks = xp.empty(len(target_scales))
-        for band in split_into_bands(target_scales):
-            peaks[band.rows] = peak_bound(self._sources, weights, self._bandwidth * band.high, self._device)
-        return factor * peaks
+    def bounded_sums(
+        self, targets: Array, wanted_error: float, gradient: bool, target_scales: Array | None
+    ) -> tuple[Array, Array]:
+        """Sums (m, 1 [+ d]) of one column of weights from 0 to 1, with scales on one side, and their errors (m,).
 
-    @lazy
-    def _mean_band_peak(self) -> float:
-        peaks = []
-        for band in self.source_bands:
-            sources, weights = self._members(band)
-            peaks.append(peak_bound(sources, weights[:, 0], self._bandwidth * band.high, self._device))
-        return sum(peaks) / len(peaks)
+        The errors are `wanted_error` where the plain transforms can reach it. They are bounded from each plain
+        transform's own peak, which is a hundred times closer than what `evaluate` must assume.
+        """
+        xp, dimensions = self._device.xp, len(self._bandwidth)
+        sums, errors = xp.zeros((len(targets), 1 + gradient * dimensions)), xp.zeros(len(targets))
+        for part in self._parts(targets, target_scales, wanted_error):
+            band, on_sources = part.band, self._scales is not None
+            sources, weights = self._members(band) if on_sources else (self._sources, self._weights)
+            narrowest = self._bandwidth * (band.low if on_sources else band.high)
+            peak = peak_bound(sources, weights[:, 0], narrowest, self._device)
+            if not peak:
+                continue
+            part = part._replace(eps=_plain_eps(part.eps / peak))
+            rule, error = scale_rule(band, dimensions, part.eps, gradient), part.eps * peak
+            if rule.eps and self._blend_pays(part, rule):
+                shares = abs(rule.blends())
+                if on_sources:
+                    widths = rule.scales[:, None] * self._bandwidth
+                    terms = zip(shares * weights[:, 0], widths, strict=True)
+                    peaks = sum(peak_bound(sources, *term, self._device) for term in terms)
+                else:  # A node's gradient is bounded by its own scale, which may be half the target's.
+                    peaks = (1 + gradient) * peak * float(shares.sum(axis=0).max())
+                rule = replace(rule, eps=_plain_eps(error / 2 / peaks))
+                terms, error = self._blend(part, rule, gradient), error / 2 + rule.eps * peaks
+            else:
+                terms = self._walk(part, gradient)
+            sums[part.rows] += terms.reshape(len(terms), -1)
+            errors[part.rows] += error
+        return sums, errors
 
     def _members(self, band: Band) -> tuple[Array, Array]:
         return self._sources.take(band.rows, axis=0), self._weights.take(band.rows, axis=0)
@@ -162,15 +184,15 @@ class ScaledSum:
             for band in split_into_bands(target_scales):
                 yield _Part(band, self._trees[0], band.rows, targets.take(band.rows, axis=0), band.scales, eps)
             return
-        for number, band in enumerate(self.source_bands):
+        for number, band in enumerate(self._source_bands):
             if number not in self._trees:
                 self._trees[number] = Tree(*self._members(band), self._bandwidth, self._device, band.scales)
             # No band's P is above the whole transform's, so they share eps equally.
-            yield _Part(band, self._trees[number], slice(None), targets, target_scales, eps / len(self.source_bands))
+            yield _Part(band, self._trees[number], slice(None), targets, target_scales, eps / len(self._source_bands))
 
     def _choose_rule(self, part: _Part, gradient: bool) -> ScaleRule | None:
         """How to blend plain transforms, or None to walk the tree: by cost unless `method` says which."""
-        (count, dimensions), rule = part.targets.shape, None
+        dimensions, rule = len(self._bandwidth), None
         one_sided = self._scales is None or part.target_scales is None
         if one_sided and self._method not in ("direct", "near") and dimensions <= AXES:
             rule = scale_rule(part.band, dimensions, part.eps, gradient)
@@ -181,12 +203,14 @@ class ScaledSum:
                     'use method="auto"'
                 )
             return None
-        if self._method != "auto":
-            return rule
+        return rule if self._method != "auto" or self._blend_pays(part, rule) else None
+
+    def _blend_pays(self, part: _Part, rule: ScaleRule) -> bool:
+        count, dimensions = part.targets.shape
         costs, points = self._device.machine.prices(), part.tree.count + count + _PLAIN_FIXED_POINTS
         plain = _PLAIN_CALLS * costs.lattice_call + _PLAIN_POINT[dimensions] * costs.window_point * points
         pairs = part.tree.visited_share(part.targets, part.eps, part.target_scales) * part.tree.count * count
-        return rule if len(rule.scales) * plain < walk_cost(self._device, dimensions, count, pairs) else None
+        return len(rule.scales) * plain < walk_cost(self._device, dimensions, count, pairs)
 
     def _walk(self, part: _Part, gradient: bool) -> Array:
         eps = 0.0 if self._method == "direct" else part.eps

@@ -9,7 +9,7 @@ from gpufgt._devices import Device
 from gpufgt._layouts.tails import LEAF, LOWEST, UNIT
 from gpufgt.transform.tails.tree import skipped_share, to_natural_logs
 
-_MOST_DIMENSIONS = 32  # a GPU keeps a target in one thread's registers
+MOST_DIMENSIONS = 1024  # a GPU keeps a target in one thread's memory
 
 
 def scan_pays(device: Device, sources: int, targets: int, dimensions: int, calls: int) -> bool:
@@ -17,7 +17,7 @@ def scan_pays(device: Device, sources: int, targets: int, dimensions: int, calls
     costs = device.tails.route_prices(dimensions)
     scan = sources * (targets + costs.scan_idle_targets) * costs.scan_pair
     tree = (2 + math.log2(1 + sources / LEAF)) * (costs.level_call + sources * costs.level_point)
-    return dimensions <= _MOST_DIMENSIONS and calls * scan < tree
+    return dimensions <= MOST_DIMENSIONS and calls * scan < tree
 
 
 def scan_log_sums(

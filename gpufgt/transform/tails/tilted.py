@@ -60,10 +60,10 @@ def tilted_log_sums(tree: Tree, targets: Array, rtol: float, gradient: bool) -> 
 
 def _interpolation(dimensions: int, rtol: float, gradient: bool) -> Interpolation:
     # A gradient multiplies a source's term by its distance r from the mean, and max(1, r) <= 1.5 e^(r / 4). The
-    # exponential goes into the slack. The gradient is a quotient of up to 3 bandwidths, so it also errs by three
-    # times what the sum does. Hence 1.5 * (1 + 3).
+    # exponential goes into the slack. The gradient is a quotient of up to 3 F bandwidths, so it also errs by three
+    # times what F does. Hence 1.5 * (1 + 3).
     budget = 0.9 * rtol / (1.5 * 4 if gradient else 1)
-    in_float32 = budget >= 5e-4
+    in_float32 = budget >= 1.4e-4
     order = 16 if dimensions < 3 else 8 if budget >= 1e-4 else 12
     return Interpolation(
         *chebyshev_nodes(order),

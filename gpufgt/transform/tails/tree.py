@@ -12,15 +12,20 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
-from gpufgt._layouts.tails import FANOUT, LEAF, LOWEST, MAX_POINTS, UNIT, UNNOTICED, LogMasses, TreeGeometry
+from gpufgt._layouts.tails import FANOUT, LEAF, MAX_POINTS, UNIT, UNNOTICED, LogMasses, TreeGeometry
 from gpufgt._lazy import lazy
+from gpufgt._plan.lattice import AXES
 from gpufgt._plan.planner import direct_cost
 from gpufgt.transform.core.magnitudes import moderate_columns, restore_columns
+from gpufgt.transform.tails.slopes import add_powers, fit_leaves, merge_children
 
 _SKIPPED_SHARE = 0.9  # of a log sum's tolerance; the rest covers rounding
 _PROBE_TARGETS, _PROBE_LEAVES = 24, 512
+_LEAVES_AT_THE_EDGE = 100  # which share what a log sum may skip
 _WALKED_PAIR, _PAIRS_A_TARGET = 2.5, 150
 """In pairs of a direct sum, the cost of a pair that a walk meets; and in such pairs, the way down to the leaves."""
+_STEEP_BITS, _SAVED_BITS = 64, 4
+"""Slopes are fitted to weights that span the first, and used if they take the second off the bounds of many nodes."""
 _WIDEST_SCALES = 2.0**200  # above any source scale times any target scale
 
 
@@ -114,7 +119,7 @@ class Tree:
         unit, sharpness = self._log_units(target_scales, len(targets))
         sums = self.device.tails.log_sums(
             self.geometry,
-            self.log_masses,
+            self.log_masses if sharpness is None else self.log_masses._replace(slopes=None),
             unit,
             self.device.asarray(targets, np.float64),
             sharpness,
@@ -149,37 +154,65 @@ class Tree:
 
     def visited_share(self, targets: Array, eps: float, target_scales: Array | None = None) -> float:
         """An estimate, from a few targets, of the share of all pairs that `gauss_sums` would compute."""
-        xp = self.device.xp
         rows = slice(None, None, -(-len(targets) // _PROBE_TARGETS))
-        leaves = slice(0, self._counts[0], -(-self._counts[0] // _PROBE_LEAVES))
-        low, high, probes = self.geometry.low[:, leaves], self.geometry.high[:, leaves], targets[rows, :, None]
-        with np.errstate(over="ignore"):
-            gaps = xp.maximum(xp.maximum(low[:-1] - probes, probes - high[:-1]), 0.0) * self.unit[:, None]
-            squares = (gaps * gaps).sum(axis=1) * low[-1]
-            if target_scales is not None:
-                squares *= self._sharpness(target_scales[rows])[:, None]
+        squares = self._probed_squares(targets[rows], None if target_scales is None else target_scales[rows])
         return float((squares < self._cutoff(eps)).mean())
+
+    def walked_share(self, targets: Array, logs: Array, rtol: float) -> float:
+        """An estimate of the share of all pairs that `log_sums` would meet, from a few targets and their rough logs."""
+        bounds = self.log_masses.nodes[self._probed_leaves] - self._probed_squares(targets, None)
+        least = logs / math.log(2) + math.log2(skipped_share(rtol) / _LEAVES_AT_THE_EDGE)
+        return float((bounds > least[:, None]).mean())
+
+    @property
+    def _probed_leaves(self) -> slice:
+        return slice(0, self._counts[0], -(-self._counts[0] // _PROBE_LEAVES))
+
+    @np.errstate(over="ignore")
+    def _probed_squares(self, targets: Array, target_scales: Array | None) -> Array:
+        """(m, leaves): the least square in each of a sample of the leaves."""
+        xp, low, high = self.device.xp, *(side[:, self._probed_leaves] for side in self.geometry[1:3])
+        gaps = xp.maximum(xp.maximum(low[:-1] - targets[:, :, None], targets[:, :, None] - high[:-1]), 0.0)
+        gaps *= self.unit[:, None]
+        squares = (gaps * gaps).sum(axis=1) * low[-1]
+        return squares if target_scales is None else squares * self._sharpness(target_scales)[:, None]
 
     @lazy
     def log_masses(self) -> LogMasses:
-        xp = self.device.xp
-
-        def add(logs: Array, _: int = 0) -> Array:
-            top = xp.maximum(logs.max(axis=-1), LOWEST)
-            shares = logs - top[:, None]
-            return top + xp.log2(xp.exp2(shares, out=shares).sum(axis=-1))
-
-        weights = self._weights[0].reshape(-1, LEAF)
-        with np.errstate(divide="ignore", over="ignore"):
+        xp, weights = self.device.xp, self._weights[0].reshape(-1, LEAF)
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             if self._logs:
                 points = weights / math.log(2)
-                leaves = add(points)
+                leaves = add_powers(xp, points)
             else:  # Plain sums are quicker. Where one overflows, the mean does not.
                 points, leaves = xp.log2(weights), xp.log2(weights.sum(axis=1))
                 leaves = xp.where(
                     leaves < np.inf, leaves, xp.log2((weights * (1 / LEAF)).sum(axis=1)) + math.log2(LEAF)
                 )
-            return LogMasses(points.reshape(-1), self._climb(leaves, -np.inf, add))
+            nodes = self._climb(leaves, -np.inf, lambda children, _: add_powers(xp, children))
+            may_be_steep = self._logs and not self._has_scales and len(self.unit) <= AXES and len(self._counts) > 2
+            return LogMasses(points.reshape(-1), nodes, self._slopes(points, nodes) if may_be_steep else None)
+
+    def _slopes(self, logs: Array, masses: Array) -> Array | None:
+        """`LogMasses.slopes`, if they are worth their cost."""
+        xp, leaves, unit = self.device.xp, self._level(0), self.unit[:, None]
+        if not ((masses[leaves] < masses[leaves].max() - _STEEP_BITS) & (masses[leaves] > -np.inf)).any():
+            return None
+        low = self.geometry.low[:-1]
+        widths = (self.geometry.high[:-1] - low) * unit
+
+        def merge(children: Array, level: int) -> Array:
+            lows = (self._children(low, level) - low[:, self._level(level), None]) * unit[:, None]
+            return merge_children(xp, children, lows, self._children(widths, level))
+
+        offsets = (self.geometry.points[:, :-1].transpose(1, 0, 2) - low[:, leaves, None]) * unit[:, None]
+        slopes = self._climb(fit_leaves(xp, offsets, logs), -np.inf, merge)
+        rises = slopes[:-1] * widths
+        # A fit counts where it lowers the bound in the middle of the box, unless rounding would swamp it.
+        saved = xp.where(abs(rises).sum(axis=0) < 1e12, masses - slopes[-1] - rises.sum(axis=0), 0.0)
+        if float((saved[self._level(1)] > _SAVED_BITS).mean()) < 0.25:
+            return None
+        return xp.where(saved > 1, slopes, xp.concatenate([xp.zeros_like(rises), masses[None]]))
 
     @lazy
     def _moderate_weights(self) -> tuple[Array, np.ndarray | None]:
