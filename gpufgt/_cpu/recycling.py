@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _LEAST_BYTES = 1 << 17
-_MOST_BYTES = 1 << 25
+_MOST_BYTES, _MOST_BLOCKS = 1 << 25, 24
 """Of all the blocks that wait to be used again."""
 
 _spare: dict[int, np.ndarray] = {}
@@ -40,6 +40,6 @@ def _take(size: int) -> np.ndarray:
 def _give_back(block: np.ndarray) -> None:
     _spare[id(block)] = block
     held = 0
-    for key, each in reversed(_spare.copy().items()):
-        if (held := held + len(each)) > _MOST_BYTES:
+    for age, (key, each) in enumerate(reversed(_spare.copy().items())):
+        if (held := held + len(each)) > _MOST_BYTES or age >= _MOST_BLOCKS:
             _spare.pop(key, None)

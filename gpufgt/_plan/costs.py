@@ -15,7 +15,7 @@ class StencilCosts(NamedTuple):
     touch: tuple[float, float]
     """One grid point that a source adds to, and one that a target reads."""
     sort: float
-    """Sorting a point so that it finds its grid in the cache."""
+    """Sorting a point so that it finds its grid in the cache, for each axis."""
     value: float
     """One value of a fine grid, for each axis: making room for it, and filtering it."""
 

@@ -10,8 +10,10 @@ from gpufgt._plan.costs import Costs, StencilCosts
 from gpufgt._plan.lattice import AXES, Lattice
 from gpufgt._plan.stencil import Stencil, stencil_for
 
+_UNSORTED_VALUES = {(2, 4): 1 << 20, (2, 8): 1 << 17}
+"""By dimensions and width: the largest grid that is not worth a sort. The fewer rows a point touches, the less it
+loses by finding them in a far cache. Other stencils need their grid in the second-level cache."""
 _CACHED_VALUES = 1 << 15
-"""A grid of up to so many values stays in the second-level cache, in whatever order its points come."""
 _SORTING_STEPS = (0, 24, 4)
 _MOST_TILES = 1 << 12
 _MOST_STEPS_PER_EPS = 1e14
@@ -22,7 +24,8 @@ _ROUNDING_STEPS = (16, 8, 2)
 
 def sorting_steps(stencil: Stencil, steps: Sequence[int], per_tile: float) -> int:
     """The side of the boxes by which points are sorted, so that a run of them shares cache lines. 0 is no sort."""
-    if math.prod(stencil.grid_shape(steps)) <= _CACHED_VALUES or per_tile < 16:
+    most = _UNSORTED_VALUES.get((len(steps), stencil.width), _CACHED_VALUES)
+    if math.prod(stencil.grid_shape(steps)) <= most or per_tile < 16:
         return 0
     return min(_SORTING_STEPS[len(steps) - 1], math.gcd(stencil.lattice.steps, 24))
 
@@ -49,7 +52,14 @@ class StencilPrices(NamedTuple):
     def points_in(self, window: Window, count: float) -> float:
         """The cost of `count` points in a window, without that of its grid."""
         is_sorted = sorting_steps(self.stencil, window.steps, count / window.count) > 0
-        return self.costs.call + count * (self.point + is_sorted * self.costs.sort)
+        return self.costs.call + count * (self.point + is_sorted * len(window.steps) * self.costs.sort)
+
+    def in_tiles(self, count: float, pieces: float) -> float:
+        """The cost of `count` points in so many tiles, or pieces of tiles. More tiles scatter them farther."""
+        lattice, pieces = self.stencil.lattice, max(pieces, count / self.stencil.most_points)
+        is_sorted = sorting_steps(self.stencil, lattice.tile, count / pieces) > 0
+        sorting = self.costs.sort * (1.5 + math.log2(max(pieces / 16, 1)) / 2 + is_sorted * lattice.dims)
+        return count * (self.point + sorting) + pieces * self.tile
 
     def grids_over(self, window: Window, count: int) -> float:
         """The cost of making and filtering the grids for those points."""
@@ -64,9 +74,11 @@ def stencil_prices(costs: Costs, lattice: Lattice, columns: int, reading: bool) 
     if not (own := costs.stencils) or not (stencil := stencil_for(lattice)):
         return None
     dims, width = lattice.dims, stencil.width
-    point = dims * width * own.tap + columns * width**dims * own.touch[reading] + (columns - 1) * width * own.tap / 2
+    point = (
+        (1 + dims * width) * own.tap + columns * width**dims * own.touch[reading] + (columns - 1) * width * own.tap / 2
+    )
     tile = math.prod(stencil.grid_shape(lattice.tile)) * dims * own.value
-    tile += math.prod(lattice.patch_shape) * costs.patch[lattice.dtype.itemsize == 8]
+    tile += 1.5 * math.prod(lattice.patch_shape) * costs.patch[lattice.dtype.itemsize == 8]
     return StencilPrices(stencil, own, columns, reading, point, columns * tile)
 
 

@@ -36,6 +36,8 @@ class Census(NamedTuple):
     """Those tiles, with a crowded one counted for each piece that it is cut into."""
     rest: float
     """The cost of sorting by tile, without the dense points' share, and of the other points."""
+    sparse: float
+    sparse_tiles: float
 
 
 class SidePlan(NamedTuple):
@@ -52,6 +54,11 @@ class SidePlan(NamedTuple):
     """Whether some points are likely to lie outside a stencil's window, so that their extremes are worth finding."""
     is_kept: bool = False
     """Whether the window's grids are those that a kept transform holds on to."""
+
+    @property
+    def tiles(self) -> float:
+        """An estimate of the dense tiles."""
+        return self.window.count if self.window else self.census.pieces if self.census else 0
 
 
 def direct_cost(
@@ -267,10 +274,14 @@ def plan_side(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_den
             cost = count * costs.window_point + core.count * price.point + visits * price.visit + rest + sweeps
             if cost < best.cost:
                 best = SidePlan(cost, price.series, window, 0.0)
-    fixed = costs.lattice_call + costs.tile_call + costs.near_call + 4 * tiles * prices[0].tile
-    return best._replace(
-        cost=best.cost + costs.lattice_call, fixed=fixed, census=Census(dense, pieces, costs.tile_call + sparse_cost)
-    )
+    fixed = costs.lattice_call + costs.tile_call + costs.near_call + tiles * empty_tile_cost(costs, lattice, columns)
+    census = Census(dense, pieces, costs.tile_call + sparse_cost, count - dense, lone_tiles if lone else 0)
+    return best._replace(cost=best.cost + costs.lattice_call, fixed=fixed, census=census)
+
+
+def empty_tile_cost(costs: Costs, lattice: Lattice, columns: int) -> float:
+    """Roughly what a dense tile costs whatever it holds: its patch is cleared, written, and read by its neighbours."""
+    return 4 * _prices(costs, lattice, columns)[0].tile
 
 
 def least_cost(costs: Costs, lattice: Lattice, columns: int, count: int) -> float:
@@ -282,6 +293,16 @@ def lone_cost(costs: Costs, lattice: Lattice, columns: int, count: float) -> flo
     """The cost of taking `count` points to or from the lattice one by one, without that of their patches."""
     values = columns * (2 * lattice.pad + 4) * (2 * lattice.pad + 1) ** (lattice.dims - 1)
     return count * (costs.tile_point + values * costs.lone[arithmetic_for(costs, lattice.eps)])
+
+
+def mixed_cost(costs: Costs, lattice: Lattice, columns: int, outputs: int, side: SidePlan, other: SidePlan) -> float:
+    """What the sparse points of one side pay to reach the lattice, where their tiles touch the `other`'s dense ones."""
+    if side.window or not (own := side.census) or not own.sparse_tiles:
+        return 0.0
+    # Most of a dense tile's neighbours are dense too, or are shared with other dense tiles.
+    beside = min(2 * other.tiles / own.sparse_tiles, 1)
+    tiles = own.sparse_tiles * empty_tile_cost(costs, lattice, columns)
+    return beside * (tiles + lone_cost(costs, lattice, outputs, own.sparse))
 
 
 @lru_cache(maxsize=64)

@@ -1,12 +1,12 @@
 """Choose between boxes and stencils for one side of a call."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 from gpufgt._layouts.sums import Grid, Range, Window
 from gpufgt._plan import extent, planner
 from gpufgt._plan.costs import Costs
-from gpufgt._plan.fine_grids import StencilPrices, stencil_prices, window_over
+from gpufgt._plan.fine_grids import StencilPrices, window_over
 from gpufgt._plan.planner import SidePlan
 from gpufgt._plan.sample import TRIMS, Sample
 
@@ -14,37 +14,44 @@ _MOST_VALUES = 1 << 22
 """In the grids of a window. Each thread that takes sources has its own."""
 _RAGGED = 0.08
 """Points thin out towards an end if the outer fiftieth of them takes this share of their range."""
+_UNEVEN = 1.25
+"""Tiles are classed by density only in uneven data, where a sample misses more boxes than its estimate allows for."""
+_MOST_UNSEEN_SAVING = 1e8
+"""Nanoseconds. A window that may lose more is compared with boxes even while those are not loaded."""
 _SCAN_COST = 0.3
 """Nanoseconds for each coordinate, to find the extremes."""
 
 
-class Choice(NamedTuple):
-    """The cheapest plan for one side of a call, and the cheapest with a stencil, if there is one."""
+def choose(
+    costs: Costs,
+    grid: Grid,
+    sample: Sample,
+    prices: StencilPrices,
+    waits: Callable[[float], bool],
+    all_dense: bool = False,
+) -> SidePlan:
+    """As `planner.plan_side`, with a stencil at these `prices` also on offer.
 
-    best: SidePlan
-    by_stencil: SidePlan | None
-
-
-def choose(costs: Costs, grid: Grid, columns: int, sample: Sample, reading: bool, *, all_dense: bool = False) -> Choice:
-    """As `planner.plan_side`. `reading` says that the points are targets."""
-    prices = stencil_prices(costs, grid.lattice, columns, reading)
-    plans = [plan] if prices and not all_dense and (plan := _around_all(costs, grid, prices, sample)) else []
-    if plans and plans[0].cost - planner.least_cost(costs, grid.lattice, columns, sample.count) < extent.PLANNING_COST:
-        return Choice(plans[0], plans[0])
+    `waits` is told what boxes would save, and says whether to do without them, as their loops are not yet loaded.
+    """
+    columns = prices.columns
+    plans = [plan] if not all_dense and (plan := _around_all(costs, grid, prices, sample)) else []
+    if plans:
+        saving = plans[0].cost - planner.least_cost(costs, grid.lattice, columns, sample.count)
+        if saving < extent.PLANNING_COST or (saving < _MOST_UNSEEN_SAVING and waits(saving)):
+            return plans[0]
     if all_dense:
         by_boxes = planner.plan_side(costs, grid, columns, sample, all_dense=True)
+        by_boxes = by_boxes._replace(cost=_UNEVEN * by_boxes.cost)
     else:
         by_boxes = extent.plan_side(costs, grid, columns, sample)
-    if prices and (census := by_boxes.census):
-        pieces = max(census.pieces, census.dense / prices.stencil.most_points)
-        cost = (
-            costs.lattice_call + census.rest + census.dense * (costs.tile_point + prices.point) + pieces * prices.tile
-        )
+    if census := by_boxes.census:
+        cost = costs.lattice_call + census.rest + prices.in_tiles(census.dense, census.pieces)
         plans.append(by_boxes._replace(cost=cost, basis=prices.stencil, window=None))
         if not all_dense and len(plans) == 1:
             plans += _around_core(grid, prices, sample, plans[0], census.rest)
-    by_stencil = min(plans, key=lambda plan: plan.cost, default=None)
-    return Choice(by_stencil if by_stencil and by_stencil.cost < by_boxes.cost else by_boxes, by_stencil)
+    best = min(plans, key=lambda plan: plan.cost, default=by_boxes)
+    return best if best.cost <= by_boxes.cost or waits(best.cost - by_boxes.cost) else by_boxes
 
 
 def _window_cost(prices: StencilPrices, window: Window | None, count: int) -> float:
@@ -83,12 +90,14 @@ def _around_core(grid: Grid, prices: StencilPrices, sample: Sample, by_tile: Sid
     return plans
 
 
-def widen(costs: Costs, grid: Grid, columns: int, side: SidePlan, count: int, reading: bool, extremes: Range) -> Choice:
-    """For a plan that `is_ragged`: its window, or one that reaches the `extremes` and leaves no point out."""
-    prices, window = stencil_prices(costs, grid.lattice, columns, reading), window_over(grid, *extremes)
-    if not prices or (cost := _window_cost(prices, window, count)) == math.inf:
-        return Choice(side, None)
-    wide = side._replace(cost=cost, window=window)
+def widen(
+    prices: StencilPrices, grid: Grid, side: SidePlan, count: int, extremes: Range, waits: Callable[[float], bool]
+) -> SidePlan:
+    """A plan that `is_ragged`, with its window stretched to the points' `extremes` if that pays.
+
+    `waits` is told what sorting the outermost points by tile would save, as in `choose`.
+    """
+    window = window_over(grid, *extremes)
     # The tails of the data reach many tiles, and those cost about as much as the window's grid.
-    narrow = side._replace(cost=side.cost + side.fixed)
-    return Choice(wide if wide.cost < narrow.cost else narrow, wide)
+    saving = _window_cost(prices, window, count) - side.cost - side.fixed
+    return side._replace(window=window) if saving <= 0 or (saving < math.inf and waits(saving)) else side

@@ -7,12 +7,15 @@ from hypothesis import strategies as st
 
 from gpufgt import GaussTransform, gauss_transform, get_num_threads, set_num_threads
 from gpufgt._cpu.sums import fine_grids
+from gpufgt._devices import CPU
 from gpufgt._plan import sides
 from gpufgt._plan.fine_grids import window_over
 from gpufgt._plan.lattice import lattice_for
 from gpufgt._plan.planner import SidePlan
 from gpufgt._plan.series import series_on_offer
 from gpufgt._plan.stencil import PERIOD, stencil_for
+from gpufgt.transform.core.expansions import ExpansionSum
+from gpufgt.transform.core.sources import Sources, checked_sample
 from tests.reference import assert_within, direct_sum, peak
 
 CASES = [(1, 1e-3), (1, 1e-10), (2, 1e-1), (2, 1e-3), (2, 1e-6), (2, 1e-11), (3, 1e-3), (3, 1e-6), (3, 1e-9)]
@@ -21,16 +24,22 @@ CASES = [(1, 1e-3), (1, 1e-10), (2, 1e-1), (2, 1e-3), (2, 1e-6), (2, 1e-11), (3,
 def force(monkeypatch, source_route, target_route):
     """Make every tile dense, and each side take "window", "tiles" or "boxes". A window leaves some points out."""
 
-    def choose(costs, grid, columns, sample, reading, all_dense=False):
-        route = target_route if reading else source_route
+    def choose(costs, grid, sample, prices, waits, all_dense):
+        route = target_route if prices.reading else source_route
         basis = series_on_offer(grid.lattice)[1] if route == "boxes" else stencil_for(grid.lattice)
-        plan = SidePlan(0.0, basis, window_over(grid, *sample.ranges[2]) if route == "window" else None, 0.0)
-        return sides.Choice(plan, None)
+        return SidePlan(0.0, basis, window_over(grid, *sample.ranges[2]) if route == "window" else None, 0.0)
 
     monkeypatch.setattr(sides, "choose", choose)
     monkeypatch.setattr("gpufgt._plan.planner.dense_count", lambda *_: 0)
-    monkeypatch.setattr("gpufgt._plan.planner.direct_cost", lambda *_: np.inf)
-    monkeypatch.setattr("gpufgt.transform.core.plain.PlainSum._short_route", lambda *_: None)
+
+
+def expand(sources, targets, weights, bandwidth, eps, gradient=False):
+    """(m, k, variants), through expansions however few the points are."""
+    ours = Sources(sources, weights, bandwidth, CPU)
+    sums, sample = ExpansionSum(ours, lattice_for(len(bandwidth), eps, gradient), "auto"), checked_sample(targets, "")
+    output = ours.output(len(targets), targets.dtype, gradient)
+    sums.write(targets, sample, sums.plan(sample, 1.0)[1], output)
+    return output.values.reshape(len(targets), weights.shape[1], -1)
 
 
 def spy(monkeypatch, name):
@@ -67,13 +76,14 @@ def test_each_route_meets_the_bound(monkeypatch, dims, eps, routes):
         targets.astype(dtype),
         rng.standard_normal((501, 2)).astype(dtype),
     )
-    field = GaussTransform(sources, weights, bandwidth=bandwidth, eps=eps, device="cpu")
     (values, gradients), bound = (
         direct_sum(sources, targets, weights, bandwidth),
         eps * peak(sources, weights, bandwidth),
     )
-    assert_within(field(targets), values, bound)
-    assert_within(field.gradient(targets), gradients, bound[:, None] / bandwidth)
+    assert_within(expand(sources, targets, weights, bandwidth, eps)[..., 0], values, bound)
+    assert_within(
+        expand(sources, targets, weights, bandwidth, eps, True)[..., 1:], gradients, bound[:, None] / bandwidth
+    )
     assert routes.startswith("boxes") or calls["expand_" + routes.split()[0]]
     assert not routes.endswith("tiles") or calls["evaluate_tiles"]
 
@@ -87,7 +97,7 @@ def test_all_the_weight_on_the_edge_of_a_cell(dims, eps, seed):
     targets = source + cell * rng.integers(-8, 9, (300, dims)) / 2
     with pytest.MonkeyPatch.context() as monkeypatch:
         force(monkeypatch, *rng.choice(["window", "tiles"], 2))
-        got = gauss_transform(source, targets, bandwidth=1.0, eps=eps, device="cpu")
+        got = expand(source, targets, np.ones((1, 1)), np.ones(dims), eps).ravel()
     assert_within(got, direct_sum(source, targets, [1], 1.0)[0], eps)
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
+from gpufgt._cpu.sums.floats import gather_either, put_either, row_words
 from gpufgt._plan.series import Series
 
 _RUN_VECTORS = 16
 """Points go through in runs of this many vectors, so that their polynomials stay in the first-level cache."""
 _RUN_BYTES = 32 * _RUN_VECTORS
-_AHEAD = 32
 _LANE_NUMBERS = np.arange(4.0)
 
 
@@ -25,7 +25,9 @@ def basis_buffer(series: Series) -> np.ndarray:
 
 @inline
 def _locate(
-    points: np.ndarray,
+    doubles: np.ndarray,
+    singles: np.ndarray,
+    dims: int,
     order: np.ndarray,
     start: int,
     length: int,
@@ -36,8 +38,16 @@ def _locate(
     per_side: int,
     basis: np.ndarray,
 ) -> None:
-    """Put a run's coordinates, from -1 to 1 across its box, in the first rows of `basis`."""
-    dims, run = points.shape[1], _RUN_VECTORS * simd.lanes(basis)
+    """Put a run's coordinates, from -1 to 1 across its box, in the first rows of `basis`.
+
+    With no `origins`, `doubles` holds those coordinates already, in sorted order, one axis after another.
+    """
+    run = _RUN_VECTORS * simd.lanes(basis)
+    if not len(origins):
+        for axis in range(dims):
+            for i in range(0, length, 4):
+                store(basis, axis * run + i, load(doubles, axis * (len(doubles) // dims) + start + i))
+        return
     tile = box
     for _ in range(dims):
         tile //= per_side
@@ -46,7 +56,7 @@ def _locate(
         origin, size = splat(step, -item(origins, 3 * tile + axis)), item(step, axis)
         scale = 2 / (size * box_steps)
         for i in range(0, length, 4):
-            offset = fma(origin, size, simd.gather(points, order, start + i, dims, axis))
+            offset = fma(origin, size, gather_either(doubles, singles, order, start + i, dims, axis))
             # Lanes past the end of the box hold other boxes' points, which must stay harmless.
             store(basis, axis * run + i, simd.minimum(simd.maximum(fma(offset, scale, -centre), -1.01), 1.01))
 
@@ -75,8 +85,11 @@ def _chebyshev(basis: np.ndarray, coordinates: int, first: int, stop: int, lengt
 
 @bare
 def moments(
-    points: np.ndarray,
-    weights: np.ndarray,
+    dims: int,
+    doubles: np.ndarray,
+    singles: np.ndarray,
+    double_weights: np.ndarray,
+    single_weights: np.ndarray,
     weight_stride: int,
     scales: np.ndarray,
     order: np.ndarray,
@@ -95,7 +108,11 @@ def moments(
 
     Rows of boxes that are not yet marked in `used` may hold anything.
     """
-    width, columns, terms, dims = simd.lanes(basis), len(scales), 8 * len(blocks), points.shape[1]
+    width, columns, terms = simd.lanes(basis), len(scales), 8 * len(blocks)
+    point_words, weight_words = (
+        row_words(doubles, dims if len(origins) else 0),
+        row_words(double_weights, weight_stride),
+    )
     run, size, spare = _RUN_VECTORS * width, columns * terms, len(table) - columns * terms
     first_x, first_y, first_z = 4 * run, (4 + orders[0]) * run, (4 + orders[0] + orders[1]) * run
     end, unweighted = first_z + orders[2] * run, 0 * run
@@ -109,21 +126,26 @@ def moments(
         while start < stop:
             count = stop - start if stop - start < run else run
             length = (count + width - 1) & -width
-            for i in range(start + _AHEAD, start + _AHEAD + count):
-                simd.prefetch_row(points, item(order, i), dims)
-                simd.prefetch_row(weights, item(order, i), weight_stride)
-            _locate(points, order, start, length, box, origins, step, box_steps, per_side, basis)
+            # Later points are fetched a few with each block, so that the wait for memory overlaps the work.
+            ahead, fetched, due = start + run, start + run + count, 0
+            _locate(doubles, singles, dims, order, start, length, box, origins, step, box_steps, per_side, basis)
             _chebyshev(basis, 0 * run, first_x, first_y, length, unweighted)
             _chebyshev(basis, run, first_y, first_z, length, unweighted)
             for column in range(columns):
                 for i in range(0, length, 4):
-                    weight = simd.gather(weights, order, start + i, weight_stride, column) * item(scales, column)
+                    weight = gather_either(double_weights, single_weights, order, start + i, weight_stride, column)
+                    weight = weight * item(scales, column)
                     store(basis, 3 * run + i, simd.where_less(load(_LANE_NUMBERS, 0), count - i, weight, 0))
                 _chebyshev(basis, 2 * run, first_z, end, length, 3 * run)
                 for block in range(len(blocks)):
                     a, b, c = (item(blocks, 3 * block), item(blocks, 3 * block + 1), item(blocks, 3 * block + 2))
                     x, y, z = first_x + a * run, first_y + b * run, first_z + c * run
                     even = odd = fours.zeros(basis)
+                    due += count
+                    while due > 0 and ahead < fetched:
+                        simd.prefetch_row(singles, item(order, ahead), point_words)
+                        simd.prefetch_row(single_weights, item(order, ahead), weight_words)
+                        ahead, due = ahead + 1, due - len(blocks)
                     i = 0
                     while i < length:
                         simd.short_loop()
@@ -148,7 +170,9 @@ def moments(
 
 @bare
 def evaluate(
-    points: np.ndarray,
+    dims: int,
+    doubles: np.ndarray,
+    singles: np.ndarray,
     order: np.ndarray,
     starts: np.ndarray,
     origins: np.ndarray,
@@ -161,10 +185,12 @@ def evaluate(
     table: np.ndarray,
     factors: np.ndarray,
     floors: np.ndarray,
-    values: np.ndarray,
+    double_values: np.ndarray,
+    single_values: np.ndarray,
 ) -> None:
-    """Write each box's polynomials at its points to their rows of `values`."""
-    width, outputs, terms, dims = simd.lanes(basis), len(factors), 8 * len(blocks), points.shape[1]
+    """Write each box's polynomials at its points to their rows of the values."""
+    width, outputs, terms = simd.lanes(basis), len(factors), 8 * len(blocks)
+    point_words, value_words = row_words(doubles, dims if len(origins) else 0), row_words(double_values, outputs)
     run = _RUN_VECTORS * width
     first_x, first_y, first_z = 4 * run, (4 + orders[0]) * run, (4 + orders[0] + orders[1]) * run
     end, unweighted = first_z + orders[2] * run, 0 * run
@@ -173,10 +199,8 @@ def evaluate(
         while start < stop:
             count = stop - start if stop - start < run else run
             length = (count + width - 1) & -width
-            for i in range(start + _AHEAD, start + _AHEAD + count):
-                simd.prefetch_row(points, item(order, i), dims)
-                simd.prefetch_row(values, item(order, i), outputs)
-            _locate(points, order, start, length, box, origins, step, box_steps, per_side, basis)
+            ahead, fetched, due = start + run, start + run + count, 0
+            _locate(doubles, singles, dims, order, start, length, box, origins, step, box_steps, per_side, basis)
             _chebyshev(basis, 0 * run, first_x, first_y, length, unweighted)
             _chebyshev(basis, run, first_y, first_z, length, unweighted)
             _chebyshev(basis, 2 * run, first_z, end, length, unweighted)
@@ -189,6 +213,11 @@ def evaluate(
                     x, y, z = first_x + a * run, first_y + b * run, first_z + c * run
                     at = (box * outputs + output) * terms + 8 * block
                     even, odd = fours.items(table, at, 1), fours.items(table, at + 4, 1)
+                    due += count
+                    while due > 0 and ahead < fetched:
+                        simd.prefetch_row(singles, item(order, ahead), point_words)
+                        simd.prefetch_row(single_values, item(order, ahead), value_words)
+                        ahead, due = ahead + 1, due - len(blocks)
                     i = 0
                     while i < length:
                         simd.short_loop()
@@ -200,5 +229,6 @@ def evaluate(
                 factor, floor = item(factors, output), item(floors, output)
                 for i in range(count):
                     value = item(basis, 3 * run + i) * factor
-                    put(values, item(order, start + i) * outputs + output, value if value > floor else floor)
+                    at = item(order, start + i) * outputs + output
+                    put_either(double_values, single_values, at, value if value > floor else floor)
             start += count

@@ -5,10 +5,10 @@ from math import prod
 
 import numpy as np
 
-from gpufgt._cpu.jit import frozen
 from gpufgt._cpu.machine import COSTS
 from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.sums import boxes, translate
+from gpufgt._cpu.sums.floats import as_points, as_results, as_sources
 from gpufgt._cpu.sums.jobs import even_cuts, patches_by_piece, piece_limit, tile_batches, zero_patches
 from gpufgt._cpu.sums.occupancy import find_neighbours
 from gpufgt._cpu.sums.partition import BoxSorter
@@ -37,7 +37,7 @@ class _Worker:
 def expand_window(
     points: np.ndarray, weights: Weights, grid: Grid, series: Series, window: Window
 ) -> tuple[Patches, np.ndarray]:
-    points, values, origins = frozen(points), frozen(weights.values), grid.origins(window.coords)
+    origins = grid.origins(window.coords)
     box_count = window.count * prod(series.boxes)
     cuts = even_cuts(len(points), COSTS.window_chunk(box_count))
     # Each share of the chunks has a table of its own. How many depends on the data alone, so the bits do too.
@@ -49,9 +49,9 @@ def expand_window(
         table, outside = worker.moment_table(weights.columns), []
         for start, stop in pairwise(cuts[chunks * share // shares : chunks * (share + 1) // shares + 1]):
             by_box, rows = worker.sorter.in_window(points[start:stop], window, origins)
-            chunk_values = values[start:stop] if weights.row_stride else values
-            sources = (points[start:stop], chunk_values, weights.row_stride, weights.scales)
-            boxes.moments(*(*sources, *by_box, origins, *worker.geometry, *table))
+            boxes.moments(
+                *(*as_sources(points, weights, slice(start, stop)), *by_box, origins, *worker.geometry, *table)
+            )
             outside.append(rows + start)
         patches = zero_patches(window.count, weights.columns, grid)
         translate.to_patches(*table, Sweeps.of(series), patches)
@@ -68,7 +68,7 @@ def evaluate_window(
     groups: list[Patches], points: np.ndarray, grid: Grid, series: Series, window: Window, output: Output
 ) -> np.ndarray:
     coords, outputs = window.coords, len(output.factors)
-    points, origins, per_tile = frozen(points), grid.origins(coords), prod(series.boxes)
+    origins, per_tile = grid.origins(coords), prod(series.boxes)
     around = neighbourhood(groups, [find_neighbours(group.coords, coords, grid.lattice.dims) for group in groups])
     table = allocate(window.count * per_tile * outputs * series.terms, grid.lattice.dtype).reshape(window.count, -1)
 
@@ -84,8 +84,8 @@ def evaluate_window(
     def evaluate_chunk(chunk: int, worker: _Worker) -> np.ndarray:
         start, stop = cuts[chunk : chunk + 2]
         by_box, outside = worker.sorter.in_window(points[start:stop], window, origins)
-        results = (output.factors, output.floors, output.values[start:])
-        boxes.evaluate(*(points[start:stop], *by_box, origins, *worker.geometry, table.reshape(-1), *results))
+        targets, results = as_points(points[start:stop]), as_results(output, slice(start, stop))
+        boxes.evaluate(*(*targets, *by_box, origins, *worker.geometry, table.reshape(-1), *results))
         return outside + start
 
     return np.concatenate(
@@ -99,7 +99,7 @@ def _batches(tiles: Tiles, series: Series, columns: int) -> tuple[list[slice], i
 
 
 def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, series: Series, tiles: Tiles) -> np.ndarray:
-    sources = (frozen(points), frozen(weights.values), weights.row_stride, weights.scales)
+    sources = as_sources(points, weights)
 
     def fill(pieces: Tiles, patches: np.ndarray) -> None:
         batches, most_points, most_tiles = _batches(pieces, series, weights.columns)
@@ -124,7 +124,7 @@ def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, series: Serie
 def evaluate_tiles(
     around: Neighbourhood, points: np.ndarray, grid: Grid, series: Series, tiles: Tiles, output: Output
 ) -> None:
-    points, outputs, results = frozen(points), len(output.factors), (output.factors, output.floors, output.values)
+    targets, outputs, results = as_points(points), len(output.factors), as_results(output)
     pieces, owner = tiles.split(piece_limit(tiles))
     around = [(patches, neighbours[owner]) for patches, neighbours in around]
     batches, most_points, most_tiles = _batches(pieces, series, outputs)
@@ -141,6 +141,6 @@ def evaluate_tiles(
         by_box = worker.sorter.in_tiles(pieces.select(run))
         translate.gather(around, run, grid.lattice, gathered)
         translate.to_taylor(gathered, by_box.starts, output.variants, sweeps, table)
-        boxes.evaluate(*(points, *by_box, origins[run], *worker.geometry, table, *results))
+        boxes.evaluate(*(*targets, *by_box, origins[run], *worker.geometry, table, *results))
 
     run_jobs(evaluate_batch, len(batches), buffers)

@@ -6,11 +6,10 @@ from math import prod
 
 import numpy as np
 
-from gpufgt._cpu.jit import frozen
 from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.simd import aligned
 from gpufgt._cpu.sums import bricks, filters, stencils, translate
-from gpufgt._cpu.sums.floats import either_float
+from gpufgt._cpu.sums.floats import as_points, as_results, as_sources
 from gpufgt._cpu.sums.jobs import even_cuts, patches_by_piece, piece_limit, tile_batches, zero_patches
 from gpufgt._cpu.sums.partition import IN_ORDER, BoxSorter
 from gpufgt._layouts.sums import Brick, Grid, Neighbourhood, Output, Patches, Tiles, Weights, Window
@@ -19,7 +18,7 @@ from gpufgt._plan.stencil import Stencil
 from gpufgt._threads import run_jobs
 
 _DOUBLE = np.dtype(np.float64)
-_BATCH_VALUES = 1 << 17
+_BATCH_VALUES = 1 << 18
 _CHUNK_POINTS = 1 << 17
 _FIRST = np.zeros(1, np.int64)
 
@@ -51,15 +50,6 @@ class _Worker:
         return order, starts, stops, self._grid.origins(tiles.coords), *self._layout
 
 
-def _sources(points: np.ndarray, weights: Weights, rows: slice = slice(None)) -> tuple[object, ...]:
-    values = weights.values[rows] if weights.row_stride else weights.values
-    return *either_float(frozen(points[rows])), *either_float(frozen(values)), weights.row_stride, weights.scales
-
-
-def _results(output: Output, rows: slice = slice(None)) -> tuple[object, ...]:
-    return output.factors, output.floors, *either_float(output.values[rows])
-
-
 def expand_window(
     points: np.ndarray, weights: Weights, grid: Grid, stencil: Stencil, window: Window
 ) -> tuple[Patches, np.ndarray]:
@@ -71,9 +61,9 @@ def expand_window(
     def expand_share(share: int, worker: _Worker) -> tuple[np.ndarray, np.ndarray]:
         grids, outside = _room(shape, zeroed=True), []
         for start, stop in pairwise(cuts[share * each : (share + 1) * each + 1]):
-            where = worker.in_window(frozen(points[start:stop]), window)
+            where = worker.in_window(points[start:stop], window)
             strays = stencils.spread(
-                *_sources(points, weights, slice(start, stop)), *where, grids.ravel(), worker.outside
+                *as_sources(points, weights, slice(start, stop))[1:], *where, grids.ravel(), worker.outside
             )
             outside.append(worker.outside[:strays] + start)
         lattice = _room((1, weights.columns, *grid.lattice.shape_over(steps)), zeroed=False)
@@ -113,8 +103,8 @@ def read_window(
 
     def evaluate_chunk(chunk: int, worker: _Worker) -> np.ndarray:
         rows = slice(*cuts[chunk : chunk + 2])
-        where = worker.in_window(some := frozen(points[rows]), window)
-        strays = stencils.read(*either_float(some), *where, grids, *_results(output, rows), worker.outside)
+        where = worker.in_window(points[rows], window)
+        strays = stencils.read(*as_points(points[rows])[1:], *where, grids, *as_results(output, rows), worker.outside)
         return worker.outside[:strays] + rows.start
 
     workers = partial(_Worker, grid, stencil, window.steps, cuts[1] + 1, window.count)
@@ -122,7 +112,7 @@ def read_window(
 
 
 def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, stencil: Stencil, tiles: Tiles) -> np.ndarray:
-    steps, sources = grid.lattice.tile, _sources(points, weights)
+    steps, sources = grid.lattice.tile, as_sources(points, weights)[1:]
     size = weights.columns * prod(stencil.grid_shape(steps))
 
     def fill(pieces: Tiles, patches: np.ndarray) -> None:
@@ -145,7 +135,7 @@ def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, stencil: Sten
 def evaluate_tiles(
     around: Neighbourhood, points: np.ndarray, grid: Grid, stencil: Stencil, tiles: Tiles, output: Output
 ) -> None:
-    steps, targets, results = grid.lattice.tile, either_float(frozen(points)), _results(output)
+    steps, targets, results = grid.lattice.tile, as_points(points)[1:], as_results(output)
     size = len(output.factors) * prod(stencil.grid_shape(steps))
     pieces, owner = tiles.split(piece_limit(tiles))
     around = [(patches, neighbours[owner]) for patches, neighbours in around]

@@ -10,12 +10,13 @@ from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline, int64
 from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.simd import fma, item, put
+from gpufgt._cpu.sums.floats import as_points, gather_either, row_words
 from gpufgt._cpu.sums.occupancy import number_rows
 from gpufgt._layouts.sums import FARTHEST_CELL, Buckets, Cells, Grid, Tiles, Window
 from gpufgt._plan.lattice import Lattice
 from gpufgt._threads import get_num_threads, run_chunks, run_jobs
 
-SLACK = 48
+SLACK = 144
 """Valid row numbers after the end of a sorted list, for vectors and prefetches that run past it."""
 IN_ORDER = np.zeros(0, np.int32)
 """Stands for the rows 0, 1, 2, ... wherever a list of rows is taken."""
@@ -25,7 +26,7 @@ _SPOT_BITS = 16
 _OUTSIDE = 1 << 56
 _BLOCK = 256
 _SPARE_COUNTS = 32
-_FOUR_ROWS = np.arange(4)
+_FOUR_ROWS, _LANES = np.arange(4), np.arange(4.0)
 
 
 @lru_cache(maxsize=64)
@@ -57,7 +58,7 @@ class BoxSorter:
     def __init__(self, grid: Grid, box_steps: int, most_points: int, most_tiles: int) -> None:
         self._grid, self._box_steps, self._boxes = grid, box_steps, grid.lattice.boxes(box_steps)
         self._keys = allocate(most_points, np.int32)
-        self._entries = np.empty(3 * _BLOCK, np.int32)
+        self._entries = np.empty(4 * _BLOCK, np.int32)
         self._order = allocate(most_points + SLACK, np.int32)
         self._starts = np.empty(most_tiles * prod(self._boxes) + 3, np.int32)
 
@@ -65,7 +66,9 @@ class BoxSorter:
         """Sort all of `points`. Also gives the rows outside the window."""
         counts, count = self._counts(window.count), len(points)
         geometry = (origins, self._grid.step, self._box_steps, *_key_tables(window.shape, self._boxes, True))
-        _window_keys(points, IN_ORDER, 0, count, *geometry, self._entries, self._keys, _NO_SPOTS, counts[2:])
+        _window_keys(
+            *as_points(points), IN_ORDER, 0, count, *geometry, self._entries, self._keys, _NO_SPOTS, counts[2:]
+        )
         boxes = self._sort(IN_ORDER, np.zeros(1, np.int64), np.array([count]), counts)
         return boxes, self._order[boxes.starts[-1] : count]
 
@@ -90,7 +93,9 @@ class BoxSorter:
 
 @bare
 def _window_keys(
-    points: np.ndarray,
+    dims: int,
+    doubles: np.ndarray,
+    singles: np.ndarray,
     rows: np.ndarray,
     start: int,
     stop: int,
@@ -105,25 +110,26 @@ def _window_keys(
     counts: np.ndarray,
 ) -> None:
     """Key and count `rows[start:stop]` in the block of tiles from `origins[0]` on. The last key is for outside."""
-    dims, length, outside = points.shape[1], tables.shape[1], len(counts) - 1
+    length, outside, words = tables.shape[1], len(counts) - 1, row_words(doubles, dims)
     while start < stop:
         count = stop - start if stop - start < _BLOCK else _BLOCK
+        listed, first, is_run = rows, start, len(doubles) > 0 and not len(rows) and not count & 3
+        if not len(rows):  # The last row fills the last vector.
+            listed, first = entries, 3 * _BLOCK
+            for i in range(0, 0 if is_run else count, 4):
+                simd.store(entries, first + i, simd.minimum(simd.load(_LANES, 0) + (start + i), stop - 1))
         for axis in range(dims):
-            origin, size = simd.splat(step, -origins[0, axis]), step[axis]
-            scale, end = 1 / (size * part_steps), ends[axis]
+            origin, size = simd.splat(step, -item(origins, axis)), item(step, axis)
+            scale, end = 1 / (size * part_steps), item(ends, axis)
             for i in range(0, count, 4):
-                if len(rows):
-                    value = simd.gather(points, rows, start + i, dims, axis)
-                elif i + 4 <= count:
-                    value = simd.gather(points, _FOUR_ROWS, 0, dims, (start + i) * dims + axis)
+                if is_run:
+                    value = simd.gather(doubles, _FOUR_ROWS, 0, dims, (start + i) * dims + axis)
                 else:
-                    for lane in range(4):
-                        put(entries, axis * _BLOCK + i + lane, start + i + lane * (i + lane < count))
-                    value = simd.gather(points, entries, axis * _BLOCK + i, dims, axis)
+                    value = gather_either(doubles, singles, listed, first + i, dims, axis)
                 place = simd.maximum(fma(fma(origin, size, value), scale, 1), 0)  # NaN goes outside too.
                 simd.store(entries, axis * _BLOCK + i, simd.minimum(place, end))
         for i in range(count):
-            simd.prefetch(points, (start + i + _BLOCK) * dims)
+            simd.prefetch(singles, (start + i + _BLOCK) * words)
             code = item(tables, item(entries, i))
             if dims > 1:
                 code += item(tables, length + item(entries, _BLOCK + i))
@@ -237,8 +243,10 @@ def sort_by_tile(points: np.ndarray, rows: np.ndarray | None, grid: Grid, guess:
     tables = _key_tables(guess.shape, (steps,) * dims + (1,) * (3 - dims), False)
 
     def count_share(i: int) -> None:
-        outputs = (np.empty(3 * _BLOCK, np.int32), keys, spots, counts[i, :-_SPARE_COUNTS])
-        _window_keys(points, rows, spans[i], spans[i + 1], grid.origins(coords[:1]), grid.step, 1, *tables, *outputs)
+        outputs = (np.empty(4 * _BLOCK, np.int32), keys, spots, counts[i, :-_SPARE_COUNTS])
+        _window_keys(
+            *as_points(points), rows, spans[i], spans[i + 1], grid.origins(coords[:1]), grid.step, 1, *tables, *outputs
+        )
 
     run_jobs(count_share, len(counts))
     if counts[:, guess.count].any():

@@ -12,6 +12,7 @@ import numpy as np
 from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._cpu.simd import aligned, fma, item, load, put, splat, store
+from gpufgt._cpu.sums.floats import gather_either, put_either, row_words
 from gpufgt._layouts.sums import Grid
 from gpufgt._plan.stencil import PERIOD, Stencil
 
@@ -19,6 +20,8 @@ _RUN = 32
 """Points whose taps are made together."""
 _TAPS = 3 * _RUN
 """A thread's room holds each point's place in its cell, axis by axis, and from here on their taps likewise."""
+_AHEAD = 2 * _RUN
+_SMALL_BLOCK = 1 << 14
 _LANES = np.arange(4.0)
 _SLACK = 1e-6
 """How many cells outside its grid rounding may leave a point."""
@@ -68,9 +71,7 @@ def _locate(
         corner = farthest = splat(room, 0)
         for axis in range(dims):
             step, scale, last, apart = fours.items(axes, 4 * axis, 1)
-            value = (
-                simd.gather(doubles, rows, i, dims, axis) if len(doubles) else simd.gather(singles, rows, i, dims, axis)
-            )
+            value = gather_either(doubles, singles, rows, i, dims, axis)
             place = fma(-item(origins, 3 * block + axis), step, value) * scale
             cell = simd.minimum(simd.maximum(simd.floor(place), 0), last)
             place = place - cell - 0.5
@@ -94,26 +95,20 @@ def _fill_taps(dims: int, width: int, taps: np.ndarray, room: np.ndarray) -> Non
 
 
 @inline
-def _list_rows(
-    order: np.ndarray,
-    start: int,
-    stop: int,
-    rows: np.ndarray,
-    points: np.ndarray,
-    point_words: int,
-    others: np.ndarray,
-    other_words: int,
-) -> None:
-    """List a run's rows, the last repeated to fill it. Scattered rows of the next run are fetched ahead."""
+def _list_rows(order: np.ndarray, start: int, stop: int, rows: np.ndarray) -> int:
+    """List a run's rows, the last repeated to fill it. Returns where in `order` a later run starts, or -1."""
     for i in range(0, _RUN, 4):
         store(rows, i, simd.minimum(load(_LANES, 0) + (start + i), stop - 1))
-    if len(order):
-        ahead = start + _RUN if start + 2 * _RUN <= len(order) else len(order) - _RUN
-        for i in range(_RUN):
-            simd.short_loop()
-            put(rows, i, item(order, item(rows, i)))
-            simd.prefetch_row(points, item(order, ahead + i), point_words)
-            simd.prefetch(others, item(order, ahead + i) * other_words)
+    for i in range(_RUN if len(order) else 0):
+        put(rows, i, item(order, item(rows, i)))
+    return start + _AHEAD if start + _AHEAD + _RUN <= len(order) else -1
+
+
+@inline
+def _fetch(grids: np.ndarray, block: int, size: int) -> None:
+    """Fetch a small block's grids in order, which is quicker than waiting for each line when a point needs it."""
+    for at in range(block * size, (block + 1) * size if size <= _SMALL_BLOCK else 0, 8):
+        simd.prefetch(grids, at)
 
 
 @bare
@@ -143,19 +138,22 @@ def spread(
     """
     dims, width, columns, strays = len(strides), 4 * len(quads), len(scales), 0
     row, plane, size = strides[0], strides[dims >> 1], strides[-1]
-    point_words = dims + dims * (len(doubles) > 0)
-    weight_words = weight_stride + weight_stride * (len(double_weights) > 0)
+    point_words, weight_words = row_words(doubles, dims), row_words(double_weights, weight_stride)
     for block in range(len(starts)):
         start, stop = item(starts, block), item(stops, block)
+        _fetch(grids, block, columns * size)
         while start < stop:
             count = stop - start if stop - start < _RUN else _RUN
-            _list_rows(order, start, stop, rows, singles, point_words, single_weights, weight_words)
+            ahead = _list_rows(order, start, stop, rows)
             _locate(doubles, singles, dims, origins, block, axes, room, rows)
             _fill_taps(dims, width, taps, room)
             for column in range(columns):
                 first, scale = (block * columns + column) * size, item(scales, column)
                 for i in range(count):
                     simd.short_loop()
+                    if ahead >= 0:  # One point at a time, so that the wait for memory overlaps the work.
+                        simd.prefetch_row(singles, item(order, ahead + i), point_words)
+                        simd.prefetch(single_weights, item(order, ahead + i) * weight_words)
                     corner, at = int64(item(rows, _RUN + i)), item(rows, i) * weight_stride + column
                     if corner < 0:
                         put(outside, strays, item(rows, i))
@@ -201,12 +199,13 @@ def read(
     """Write the results of the targets of block i from its grids, one for each output. As in `spread`."""
     dims, width, outputs, strays = len(strides), 4 * len(quads), len(factors), 0
     row, plane, size = strides[0], strides[dims >> 1], strides[-1]
-    point_words, value_words = dims + dims * (len(doubles) > 0), outputs + outputs * (len(double_values) > 0)
+    point_words, value_words = row_words(doubles, dims), row_words(double_values, outputs)
     for block in range(len(starts)):
         start, stop = item(starts, block), item(stops, block)
+        _fetch(grids, block, outputs * size)
         while start < stop:
             count = stop - start if stop - start < _RUN else _RUN
-            _list_rows(order, start, stop, rows, singles, point_words, single_values, value_words)
+            ahead = _list_rows(order, start, stop, rows)
             _locate(doubles, singles, dims, origins, block, axes, room, rows)
             _fill_taps(dims, width, taps, room)
             for output in range(outputs):
@@ -214,6 +213,9 @@ def read(
                 factor, floor = item(factors, output), item(floors, output)
                 for i in range(count):
                     simd.short_loop()
+                    if ahead >= 0:
+                        simd.prefetch_row(singles, item(order, ahead + i), point_words)
+                        simd.prefetch(single_values, item(order, ahead + i) * value_words)
                     corner = int64(item(rows, _RUN + i))
                     if corner < 0:
                         put(outside, strays, item(rows, i))
@@ -232,10 +234,6 @@ def read(
                             along_yz += fours.dot(sums, fours.items(room, xs + _RUN * width + y, 1))
                         total = fma(along_yz, load(room, xs + x), total)
                     value, at = simd.total(total) * factor, item(rows, i) * outputs + output
-                    value = value if value > floor else floor
-                    if len(double_values):
-                        put(double_values, at, value)
-                    else:
-                        put(single_values, at, value)
+                    put_either(double_values, single_values, at, value if value > floor else floor)
             start += count
     return strays

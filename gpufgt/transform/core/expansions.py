@@ -39,8 +39,8 @@ _CLASS_RATIO, _WORTH_CLASSES = 8, 16
 """Tiles are classed by powers of 8 in their counts, in calls that cost at least 16 sorts by tile."""
 _KEEPING = 4
 """Making the grids that a transform keeps may take this many times as long as the rest of its first call."""
-_TILE_COST_PER_BYTE = 0.5
-"""Roughly what a dense tile costs with no points, in nanoseconds for each byte of its patch."""
+_FEW_SPARSE = 8
+"""The fixed cost of sparse tiles, on top of their pairs and lone points, in calls of the near route."""
 PATCH_BYTES = 1 << 27
 """Patches may take this much memory, or as much as the sources do. Beyond it they are made and dropped in batches."""
 
@@ -100,18 +100,19 @@ class ExpansionSum:
         side = self._plan_side(targets, True)
         spread = planner.lone_cost(costs, lattice, self._columns, len(self._sources.points))
         read = planner.lone_cost(costs, lattice, self._outputs, targets.count)
-        expand = source_discount * self._source_side.cost
         if self._method == "hermite":
             side = side._replace(window=None)
+        ours, prices = self._source_side, (costs, lattice, self._columns)
+        # Patches that do not fit are made anew in every call, and some of them twice.
+        expand = ours.cost * (source_discount if ours.window or ours.tiles * self._patch_bytes <= self._budget else 1.5)
+        boxed = side.cost + planner.mixed_cost(*prices, self._outputs, side, ours)
+        boxed += planner.mixed_cost(*prices, self._columns, ours, side)
         # Either side, but not both, may skip its boxes and go point by point. Its tiles then still cost `fixed`.
-        cost = min(expand + side.cost, spread + side.fixed + side.cost, expand + read + self._source_side.fixed)
+        cost = min(expand + boxed, spread + side.fixed + side.cost, expand + read + ours.fixed)
         if source_discount < 1 and self._kept:
-            sparse = targets.count - side.census.dense if side.census and not side.window else 0
-            gathering = min(sparse * self._patch_bytes / 4, self._source_side.fixed)
-            otherwise = side.cost + read * sparse / targets.count + gathering
             # A call at as many targets as there are sources is often the only one. Calls at few come in crowds.
             discount = min(targets.count / len(self._sources.points), 1)
-            if kept := self._kept.plan(targets, otherwise, discount, _KEEPING * (self._source_side.cost + otherwise)):
+            if kept := self._kept.plan(targets, boxed, discount, _KEEPING * (ours.cost + boxed)):
                 return expand + kept.cost, kept
         return cost, side
 
@@ -159,7 +160,7 @@ class ExpansionSum:
             pairs["near" if self._method == "auto" else self._method] = 1
         shown = self._source_side.basis if len(ours[0].coords) else side.basis
         # Sparser tiles may have a series of their own, so the worst on offer is charged.
-        stencils = [self._stencil_prices.stencil] if self._stencil_prices else []
+        stencils = [prices.stencil] if (prices := self._stencil_prices(True)) else []
         series_error = max(basis.error for basis in (*planner.series_on_offer(lattice), *stencils))
         steps, order = (
             (shown.box_steps, max(shown.orders)) if isinstance(shown, Series) else (PERIOD / shown.cells, shown.width)
@@ -230,9 +231,12 @@ class ExpansionSum:
             require_finite(points, name)
         dense = (tiles.counts >= dense_from) & ~remote
         if side and self._method == "auto" and not dense.all() and not remote.any():
-            # Until sparse tiles have wasted as much time as their own loops take to load, they do without them.
-            waste = int((~dense).sum()) * self._patch_bytes * _TILE_COST_PER_BYTE
-            dense |= self._sources.device.machine.numpy_serves("sparse tiles", 1e-9 * waste)
+            # A few sparse tiles are not worth starting the near route for.
+            costs = self._sources.costs
+            waste = int((~dense).sum()) * planner.empty_tile_cost(costs, self._lattice, self._outputs)
+            dense |= bool(costs.stencils) and (
+                waste < _FEW_SPARSE * costs.near_call or self._waits("sparse tiles", waste)
+            )
         return [tiles.select(dense), tiles.select(~dense)]
 
     def _classes(self, points: Array, sample: Sample, side: SidePlan, dense_from: float, name: str) -> list[Tiles]:
@@ -252,7 +256,9 @@ class ExpansionSum:
         costs, counts = self._sources.costs, dense.counts
         if not len(counts):
             return
-        levels = np.log(counts.max() / counts) // math.log(_CLASS_RATIO)
+        levels = np.log(counts.max() / counts.clip(min(max(self._dense_sources, 1), counts.max()))) // math.log(
+            _CLASS_RATIO
+        )
         worthwhile = self._method == "auto" and side.cost > _WORTH_CLASSES * costs.tile_call
         if not (worthwhile and (side.window or levels.any())):
             yield slice(None), side.basis
@@ -264,41 +270,33 @@ class ExpansionSum:
 
     def _plan_side(self, sample: Sample, reading: bool, *, all_dense: bool = False) -> SidePlan:
         side = (self._sources.costs, self._grid, self._outputs if reading else self._columns, sample)
-        if not self._stencil_prices:
-            return extent.plan_side(*side)
-        return self._settle(sides.choose(*side, reading, all_dense=all_dense), "boxes")
+        if not (prices := self._stencil_prices(reading)):
+            return planner.plan_side(*side, all_dense=True) if all_dense else extent.plan_side(*side)
+        return sides.choose(self._sources.costs, self._grid, sample, prices, partial(self._waits, "boxes"), all_dense)
 
     def _widened(self, side: SidePlan, points: Array, reading: bool) -> SidePlan:
-        if not side.is_ragged:
+        if not (side.is_ragged and (prices := self._stencil_prices(reading))):
             return side
         extremes = checked_extremes(points, "targets" if reading else "sources").tolist()
-        where = (self._sources.costs, self._grid, self._outputs if reading else self._columns)
-        return self._settle(sides.widen(*where, side, len(points), reading, extremes), "tiles")
+        return sides.widen(prices, self._grid, side, len(points), extremes, partial(self._waits, "tiles"))
 
-    def _settle(self, choice: sides.Choice, loops: str) -> SidePlan:
-        """The best plan needs more `loops` than a stencil, and they are loaded only once they would have paid."""
-        best, plain = choice
-        if (
-            plain
-            and plain is not best
-            and self._sources.device.machine.numpy_serves(loops, 1e-9 * (plain.cost - best.cost))
-        ):
-            return plain
-        return best
+    def _waits(self, loops: str, saving: float) -> bool:
+        """Whether to do without some `loops`. They load once they would have saved about as long as that takes."""
+        return self._sources.device.machine.numpy_serves(loops, 1e-9 * saving)
 
     def _for(self, basis: Series | Stencil) -> Any:
         """The loops that take `basis`."""
         return self._loops if isinstance(basis, Series) else self._loops.stencil_loops
 
-    @lazy
-    def _stencil_prices(self) -> StencilPrices | None:
-        """Of the targets' stencil, if stencils may be used."""
-        allowed = self._method == "auto" and self._loops.stencil_loops
-        return stencil_prices(self._sources.costs, self._lattice, self._outputs, True) if allowed else None
+    def _stencil_prices(self, reading: bool) -> StencilPrices | None:
+        """For the targets or for the sources, if stencils may be used."""
+        if self._method != "auto" or not self._loops.stencil_loops:
+            return None
+        return stencil_prices(self._sources.costs, self._lattice, self._outputs if reading else self._columns, reading)
 
     @lazy
     def _kept(self) -> KeptGrids | None:
-        prices, loops = self._stencil_prices, self._loops.stencil_loops
+        prices, loops = self._stencil_prices(True), self._loops.stencil_loops
         return KeptGrids(self._sources, self._grid, prices, loops) if prices and loops else None
 
     def _find(self, known: np.ndarray, coords: np.ndarray) -> np.ndarray:
