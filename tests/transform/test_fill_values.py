@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufgt import GaussTransform, gauss_transform
-from gpufgt.transform.tails import logarithm
+from gpufgt.transform.tails import piles
 from tests.reference import assert_contract, assert_logs, assert_within, direct_logs, direct_sum, peak, spread
 
 FILLS = [-9999.0, 1e15, 1e20, 9.97e36, -1e308, 1e308]
@@ -74,10 +74,10 @@ def test_piles_above_three_dimensions_lose_an_axis(whole_rows):
 
 @pytest.mark.parametrize(("dims", "source_share"), [(1, 0), (2, 0), (2, 0.25), (4, 0.25)])
 def test_logs_at_a_pile_need_no_walk(monkeypatch, dims, source_share):
-    rng, served, serve = np.random.default_rng(5), [], logarithm.logs_at_pile
+    rng, served, serve = np.random.default_rng(5), [], piles.logs_at_pile
     sources, targets = filled(rng, 1200, dims, [1e20], source_share), filled(rng, 1200, dims, [1e20, -9999], 0.4)
     weights = rng.random(1200) * (sources[:, 0] > -2)
-    monkeypatch.setattr(logarithm, "logs_at_pile", lambda *given: served.append(given[-1].shape) or serve(*given))
+    monkeypatch.setattr(piles, "logs_at_pile", lambda *given: served.append(given[-1].shape) or serve(*given))
     got = GaussTransform(sources, weights, bandwidth=0.5, device="cpu").log(targets)
     assert_logs(got, direct_logs(sources, targets, weights, 0.5), 1e-6)
     assert sum(count for count, axes in served if axes == dims - 1) >= (targets == -9999).any(axis=1).sum()

@@ -76,7 +76,8 @@ def by_piles(
     return results
 
 
-def without_axis(points: Array, rows: Array, axis: int) -> Array:
-    """Those rows of `points`, less one column."""
+def without_axis(points: Array, rows: Array | None, axis: int) -> Array:
+    """Those rows of `points`, or all, less one column."""
     others = [other for other in range(points.shape[1]) if other != axis]
-    return points.take(rows, axis=0).take(namespace(points).asarray(np.array(others, np.intp)), axis=1)
+    points = points if rows is None else points.take(rows, axis=0)
+    return points.take(namespace(points).asarray(np.array(others, np.intp)), axis=1)

@@ -157,13 +157,10 @@ class LogSum:
             return everything.log_sums(terms.log_weights, gradient, exclude, rtol)
         is_plain = not gradient and terms.scales is None and target_scales is None and exclude is None
         if is_plain and len(targets) >= _FEWEST_TARGETS_FOR_PILES:
-            from gpufgt._plan.piles import piles_of_targets
-            from gpufgt._plan.sample import Sample, take_sample
             from gpufgt.transform.core.piles import by_piles
-            from gpufgt.transform.tails.piles import logs_at_pile
+            from gpufgt.transform.tails.piles import logs_at_pile, piles_among
 
-            ours, theirs = (Sample(take_sample(points), len(points)) for points in (terms.sources, targets))
-            if piles := piles_of_targets(ours, theirs, self._bandwidth):
+            if piles := piles_among(terms.sources, targets, self._bandwidth):
                 lower = partial(self._lower, rtol)
                 at_pile = partial(logs_at_pile, terms.sources, terms.log_weights, self._bandwidth, lower)
                 elsewhere = partial(self.in_log_domain, rtol=rtol, gradient=False, exclude=None, target_scales=None)
