@@ -1,4 +1,7 @@
-"""Choosing bandwidths from the data: by leave-one-out likelihood, by a plug-in rule, and by Abramson's rule."""
+"""Choosing bandwidths from the data: by leave-one-out likelihood, by a plug-in rule, and by Abramson's rule.
+
+The two searches are imported when they are asked for, so that a small script with another bandwidth starts sooner.
+"""
 
 import math
 from functools import partial
@@ -10,8 +13,6 @@ from gpufgt._arrays import Array
 from gpufgt._devices import Device
 from gpufgt._points import Points
 from gpufgt.density.domain import Domain
-from gpufgt.density.isj import isj_bandwidths, normal_factor
-from gpufgt.density.likelihood import likeliest_bandwidths, likeliest_factor
 from gpufgt.density.weights import normalize
 
 RULES = ("auto", "isj")
@@ -37,7 +38,11 @@ def select_bandwidth(
 ) -> np.ndarray:
     """The Gaussian bandwidths (d,) for float64 points on the host. Axes that do not vary get `constant_widths`."""
     if rule == "auto":
+        from gpufgt.density.likelihood import likeliest_bandwidths
+
         return likeliest_bandwidths(points, _or_equal(weights, points), domain, device, constant_widths)
+    from gpufgt.density.isj import isj_bandwidths
+
     bandwidths = isj_bandwidths(points, weights, domain)
     return np.minimum(np.where(bandwidths > 0, bandwidths, constant_widths), domain.width / 2)
 
@@ -50,13 +55,17 @@ def select_factor(
     if len(deviations) == 1:
         return float(select_bandwidth(points, weights, domain, device, deviations, rule)[0] / deviations[0])
     plug_in = partial(_plug_in_factor, points, weights, domain, deviations)
-    return (
-        plug_in() if rule == "isj" else likeliest_factor(points, _or_equal(weights, points), cholesky, device, plug_in)
-    )
+    if rule == "isj":
+        return plug_in()
+    from gpufgt.density.likelihood import likeliest_factor
+
+    return likeliest_factor(points, _or_equal(weights, points), cholesky, device, plug_in)
 
 
 def _plug_in_factor(points: np.ndarray, weights: np.ndarray | None, domain: Domain, deviations: np.ndarray) -> float:
     """The geometric mean of the axes' own factors."""
+    from gpufgt.density.isj import isj_bandwidths, normal_factor
+
     factors = isj_bandwidths(points, weights, domain) / deviations
     return math.exp(np.log(np.where(factors > 0, factors, normal_factor(len(points), len(factors)))).mean())
 

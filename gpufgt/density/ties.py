@@ -106,7 +106,7 @@ def summarize(column: Column, weights: np.ndarray) -> tuple[float, float, float]
 
 def count_repeats(weights: np.ndarray) -> np.ndarray | None:
     """Unequal whole weights, as in a table of frequencies, stand for repeated rows. Other weights give None."""
-    if not weights.min() < weights.max() < 2**53 or (weights % 1).any():
+    if weights[0] % 1 or not weights.min() < weights.max() < 2**53 or (weights % 1).any():
         return None
     return weights / np.gcd.reduce(weights.astype(np.int64))
 

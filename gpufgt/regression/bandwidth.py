@@ -21,6 +21,7 @@ _FAINTEST_SHARE = 1e-100  # of the heaviest weight; fainter rows have no say
 _WIDEST_SPANS = 4.0
 _SCAN_STEP, _SCAN_ROWS = 2.5, 20_000
 _PASS_WORK, _FEWEST_ROWS = 6e8, 1024  # in pairs times moments
+_TOO_NOISY = 0.1  # above the least loss so far: about what a mean of ten rows adds to the noise
 _NO_ERROR = 1e-12  # of the outputs' variance
 
 
@@ -124,12 +125,12 @@ def select_bandwidth(
 def _scan(
     measure: Callable[[np.ndarray], tuple[float, float]], widest: np.ndarray, limits: np.ndarray
 ) -> list[tuple[float, np.ndarray]]:
-    """Losses and their bandwidths, from `widest` down to where most rows have no neighbours."""
+    """Losses and their bandwidths, from `widest` down to where noise prevails, or most rows have no neighbours."""
     tries, bandwidth = [], np.clip(widest, *limits.T)
     while True:
         value, lonely = measure(bandwidth)
         tries.append((value, bandwidth))
-        if lonely > 0.5 or (bandwidth <= limits[:, 0]).all():
+        if lonely > 0.5 or value > min(each for each, _ in tries) + _TOO_NOISY or (bandwidth <= limits[:, 0]).all():
             return tries
         bandwidth = np.maximum(bandwidth / _SCAN_STEP, limits[:, 0])
 

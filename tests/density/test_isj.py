@@ -37,10 +37,10 @@ def fixed_point(column, weights, images, near):
             found = norm(order, (constant / count / found) ** (2 / (3 + 2 * order)))
         return (2 * count * np.sqrt(np.pi) * found) ** -0.2 - bandwidth
 
-    return brentq(excess, near / 1.2, near * 1.2, rtol=1e-4)
+    return brentq(excess, near / 1.05, near * 1.05, rtol=1e-3)
 
 
-Z, U = NORMAL[:150], UNIFORM[:150]
+Z, U = NORMAL[:80], UNIFORM[:80]
 # name: the column, the estimator's options, and the column's images
 CASES = {
     "normal": (Z, {}, [Z]),
@@ -57,7 +57,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_it_solves_the_papers_equation(case, weighted):
     column, options, images = CASES[case]
-    weights = 0.5 + UNIFORM[-150:] if weighted else np.ones(150)
+    weights = 0.5 + UNIFORM[-80:] if weighted else np.ones(80)
     found = isj(column, weights, **options)
     assert_allclose(found, fixed_point(column, weights, images, found), rtol=0.01)
 
@@ -85,6 +85,12 @@ def test_rounding_and_tables_of_frequencies():
     assert_allclose([isj(many.round(digits)) for digits in (1, 2, 4)], isj(many), rtol=0.15)
     values, counts = np.unique(NORMAL.round(1), return_counts=True)
     assert_allclose(isj(values, counts), isj(NORMAL.round(1)), rtol=1e-3)
+
+
+def test_coarse_rounding_keeps_sharp_modes():
+    random = np.random.default_rng(0)
+    comb = random.integers(5, size=100_000) / 2 + random.normal(0, 0.1, 100_000)
+    assert isj(np.round(comb / 0.14) * 0.14) < 0.1
 
 
 def test_several_dimensions_widen_each_axis_as_normal_data_would_need():

@@ -12,14 +12,10 @@ import numpy as np
 from gpufgt._arrays import Array, namespace
 from gpufgt._devices import Device
 from gpufgt._layouts.tails import FARTHEST_OFFSET, LEAF, LOWEST, AnchoredTargets, TreeColumns
-from gpufgt._lazy import lazy
-from gpufgt._plan.lattice import AXES
 from gpufgt._threads import run_chunks
-from gpufgt.transform.tails import tilted
-from gpufgt.transform.tails.tree import Tree, skipped_share, walk_cost
+from gpufgt.transform.tails.tree import Tree, skipped_share
 
-_FEW_TARGETS, _MOST_CROWD_COLUMNS = 256, 4
-_CROWD_PAIRS, _CELLS_NANOSECONDS = 10_000, 2e7  # that a target may meet; what cells cost at the least
+_FEW_TARGETS = 256
 _BLOCK_VALUES = 1 << 17  # a block stays in a core's cache
 _LEAST_EXPONENT = -700.0  # exponentials that underflow are slow
 _CALL_SECONDS, _PAIR_SECONDS, _AXIS_SECONDS, _PRODUCT_SECONDS = 1e-4, 4e-9, 2e-9, 0.3e-9  # on two cores
@@ -77,36 +73,6 @@ class MeanTree(Tree):
         if order is not None:
             table[order] = table.copy()
         return table
-
-    def crowd_means(self, targets: Array, rtol: float) -> tuple[Array, Array] | None:
-        """The log and the columns' means (m, 1 + k) by tilted cells, and the rows that those cannot serve.
-
-        Outside a dense cloud thousands of sources matter to each target, and cells let the targets share that work.
-        A mean is a quotient of two log sums, less a constant. None where that would not pay.
-        """
-        xp, (count, dimensions), columns = self.device.xp, targets.shape, self._columns.points
-        if len(columns) > _MOST_CROWD_COLUMNS or dimensions > AXES or not self._is_crowd(count, dimensions):
-            return None
-        tolerance = rtol / 2.5 / (1 + self._largest)
-        if tolerance < tilted.FINEST_RTOL:
-            return None
-        table = xp.stack([tilted.tilted_log_sums(tree, targets, tolerance, False) for tree in (self, *self._raised)], 1)
-        # Far out, a log's last digits are too coarse for a difference.
-        rest = xp.flatnonzero(~(abs(table[:, 0]) < 1e14 * tolerance))
-        table[rest] = 0.0
-        table[:, 1:] = xp.exp(table[:, 1:] - table[:, :1]) - self._largest
-        return table, rest
-
-    def _is_crowd(self, count: int, dimensions: int) -> bool:
-        pairs = count * min(self.count, _CROWD_PAIRS)
-        return count > _FEW_TARGETS and walk_cost(self.device, dimensions, count, pairs) > _CELLS_NANOSECONDS
-
-    @lazy
-    def _raised(self) -> list[Tree]:
-        """For each column, a tree whose weights are multiplied by it, once it is raised to be nowhere negative."""
-        with np.errstate(divide="ignore"):
-            logs = self.device.xp.log(self._columns.points + self._largest) + self._weights
-        return [self.with_weights(each.take(self.places), logs=True) for each in logs]
 
     def _node_means(self, values: Array) -> Array:
         xp, point_logs, node_logs = self.device.xp, self.log_masses.points, self.log_masses.nodes

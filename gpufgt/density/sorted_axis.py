@@ -1,0 +1,118 @@
+"""One axis of the data in rising order, without its piles and copies. All of this runs on the host.
+
+`ties` tells those from rounding. Most data has neither, which a quick look shows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufgt._threads import run_jobs
+from gpufgt.density.ties import HEAVY_SHARE, count_repeats, merge_rows, read_column, summarize
+from gpufgt.density.weights import normalize
+
+_FEW_TIES = 0.2  # other rows that share a row's value, on average
+_CROWD = 30  # observations that share a row's value, on average
+_FINE_STEP = 1 / 60  # standard deviations
+_FEWEST_FOR_QUICK_LOOK, _FEWEST_FOR_THREADS = 8, 200_000
+_FAINTEST_SHARE = 1e-100  # of the heaviest weight; fainter rows have no say
+
+
+class SortedAxis(NamedTuple):
+    """What a rule for one dimension needs."""
+
+    values: np.ndarray
+    masses: np.ndarray | None
+    """They sum to one. None where all are equal."""
+    cells: np.ndarray | None
+    """The width of the interval that each value stands for. None where a quick look was enough."""
+    worth: float
+    """How many independent observations the masses are worth."""
+    middle: float
+    spread: float
+    """A standard deviation from the quartiles."""
+    narrowest: float
+    """Under this bandwidth the rounding of the values would show."""
+    caps: tuple[float, float] = (-np.inf, np.inf)
+    """Where piles close the axis."""
+
+
+def read_axis(column: np.ndarray, weights: np.ndarray | None, *, quickly: bool) -> SortedAxis | None:
+    """None if the column does not vary. With `quickly`, ties on a fine lattice are left as they are."""
+    if weights is None:
+        values, masses, repeats = _sorted(column), None, None
+    else:
+        if weights.min() <= (faint := _FAINTEST_SHARE * weights.max()):
+            column, weights = column[weights > faint], weights[weights > faint]
+        values, weights = _sorted_with(column, weights)
+        masses, repeats = normalize(weights), count_repeats(weights)
+    if values[0] == values[-1]:
+        return None
+    worth = len(values) if masses is None else 1 / float(np.square(masses).sum())
+    shares = np.array([0.2501, 0.5001, 0.7501])
+    ranks = (shares * len(values)).astype(int) if masses is None else np.cumsum(masses).searchsorted(shares)
+    first, middle, third = values[ranks].tolist()
+    plain = SortedAxis(values, masses, None, worth, middle, (third - first) / 1.349, 0.0)
+    quickly &= worth >= _FEWEST_FOR_QUICK_LOOK and repeats is None and (masses is None or masses.max() < HEAVY_SHARE)
+
+    differs = values[1:] != values[:-1]
+    if quickly and (len(values) - np.count_nonzero(differs)) ** 2 <= _FEW_TIES * len(values):
+        return plain
+    firsts = np.append(0, np.flatnonzero(differs) + 1)
+    rows = np.diff(firsts, append=len(values))
+    distinct, totals = values[firsts], rows / len(values) if masses is None else np.add.reduceat(masses, firsts)
+    if quickly and (step := _harmless_step(distinct, rows)) < _FINE_STEP * plain.spread:
+        return plain._replace(values=distinct, masses=totals, narrowest=step) if step else plain
+
+    # One entry stands for each run of equal values. `repeats` makes its own share that of one observation.
+    if masses is None:
+        return _without_piles(distinct, totals, rows * 1.0, rows)
+    own = np.add.reduceat(masses * masses / (1 if repeats is None else repeats), firsts)
+    repeats = np.where((rows > 1) | (repeats is not None), totals * totals / own, 1.0)
+    return _without_piles(distinct, totals, repeats, rows)
+
+
+def _sorted(column: np.ndarray) -> np.ndarray:
+    if len(column) < _FEWEST_FOR_THREADS:
+        return np.sort(column)
+    values = np.partition(column, half := len(column) // 2)
+    run_jobs(lambda side: (values[half:] if side else values[:half]).sort(), 2)
+    return values
+
+
+def _sorted_with(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sorting is several times quicker than `argsort`, so each row's number rides in the last bits of its key."""
+    keys, mask = (column / 2 - column[0] / 2).view(np.int64), (1 << len(column).bit_length()) - 1
+    keys &= ~mask
+    keys |= np.arange(len(keys))
+    order = _sorted(keys.view(np.float64)).view(np.int64) & mask
+    values = column.take(order)
+    if (values[1:] < values[:-1]).any():  # Some differed only in those bits.
+        order = order.take(np.argsort(values, kind="stable"))
+        values = column.take(order)
+    return values, weights.take(order)
+
+
+def _harmless_step(values: np.ndarray, rows: np.ndarray) -> float:
+    """For distinct values and their counts: 0 if few are tied, the step of a lattice that explains them, or inf."""
+    count = int(rows.sum())
+    if (pairs := int(rows @ rows) - count) <= _FEW_TIES * count:
+        return 0.0
+    gaps = np.diff(values)
+    step = float(gaps.min())
+    # Rounding makes as many pairs one step apart as it makes ties.
+    explained = int((rows[1:] * (gaps < 1.5 * step)) @ rows[:-1])
+    return step if pairs - explained <= _FEW_TIES * count else np.inf
+
+
+def _without_piles(values: np.ndarray, totals: np.ndarray, repeats: np.ndarray, rows: np.ndarray) -> SortedAxis | None:
+    column = read_column(values, totals, repeats, rows)
+    if len(column.values) == 1:
+        return None
+    distinct = merge_rows([column], totals * column.credit[column.ranks], repeats, 0)
+    places, (middle, spread, cell) = column.ranks[distinct.rows], summarize(column, totals)
+    kept = column.values[places], distinct.masses, column.cells[places]
+    # Crowds on a lattice are observations, even where sharp peaks keep their neighbours from bearing them out.
+    is_table = column.steps.mean() > 0.5 and totals @ repeats > _CROWD
+    worth = 1 / float(np.sum(distinct.masses**2 / repeats[distinct.rows])) if is_table else distinct.worth
+    return SortedAxis(*kept, worth, middle, spread, cell / 2, column.caps())
