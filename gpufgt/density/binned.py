@@ -61,11 +61,11 @@ class BinnedSum:
         if rtol < _FINEST_RTOL or isinstance(device, Staged):
             return None
         everything = Pairs(self._given[0].T, targets.T, self._widths)
-        if everything.serve(device, "cells", charge=False) or (loops := device.density.binning()) is None:
+        if everything.serve(device, "bins", charge=False) or (loops := device.density.binning()) is None:
             return None
         if (lines := _into_lines(targets := device.asarray(targets, np.float64), count)) is None:
             return None
-        everything.serve(device, "cells")
+        everything.serve(device, "bins")
         order, starts = lines
         if (side := self._side(rtol)) is None or not 1 / _FARTHEST < self._total < _FARTHEST:
             return None

@@ -9,7 +9,7 @@ from gpufgt._arrays import Array, as_array, namespace, to_host
 from gpufgt._checks import check_bandwidth, require_finite
 from gpufgt._devices import device_of
 from gpufgt._points import Axes, order_by_name
-from gpufgt.density.weights import log_other_shares
+from gpufgt.density.weights import log_other_shares, sum_of_squares
 
 _COVARIANCE_NOISE = 1e-7  # rounding in a covariance hides a spread below this share of the widest
 _ASYMMETRY = 1e-6  # what float32 can leave in a correlation
@@ -29,7 +29,7 @@ def covariance(dataset: Array, weights: Array | None) -> np.ndarray:
     if not np.isfinite(squares).all():
         require_finite(dataset.T, "dataset")
         raise ValueError("the covariance of dataset overflows; rescale it")
-    unbiased = 1 - (1 / count if weights is None else float((weights * weights).sum()))
+    unbiased = 1 - (1 / count if weights is None else sum_of_squares(weights))
     if weights is not None and unbiased <= 0.5:
         unbiased = float((weights * namespace(weights).exp(log_other_shares(weights))).sum())
     return (squares - mean[:, None] * mean) / (unbiased or 1.0)

@@ -95,7 +95,7 @@ def _moments(places: Array, shares: Array | None, window: CellWindow) -> tuple[n
     """The moments (cells, ORDER) of every cell, and the rows of any samples that are in none."""
     device, count = device_of(places), window.size
     seconds = _SECONDS_A_SAMPLE * len(places) if len(places) < _MOST_UNCOMPILED else math.inf
-    if not device.machine.numpy_serves("cells", seconds) and (loops := device.density.binning()):
+    if not device.machine.numpy_serves("bins", seconds) and (loops := device.density.binning()):
         found, table = loops.cell_moments(places[None], shares, window, count), np.zeros((count, ORDER))
         assert found is not None
         table[found.cells] = found.moments

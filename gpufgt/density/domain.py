@@ -120,9 +120,9 @@ class Domain:
             values = points[:, axis]
             if self.periodic[axis]:
                 # The first remainder is exact, so large values such as timestamps lose nothing.
-                moved = low + (xp.fmod(values, width) - math.fmod(low, width)) % width
-                moved = xp.where(moved < high, moved, low)
-                folded[:, axis] = xp.where((values >= low) & (values < high), values, moved)
+                rows = xp.flatnonzero((values < low) | (values >= high))
+                moved = low + (xp.fmod(values[rows], width) - math.fmod(low, width)) % width
+                folded[rows, axis] = xp.where(moved < high, moved, low)
             elif reflect and math.isinf(width):
                 folded[:, axis] = low + abs(values - low) if math.isinf(high) else high - abs(high - values)
             elif reflect:
@@ -224,7 +224,11 @@ class Domain:
     def _require_inside(self, points: Points) -> None:
         for sign, edges, residues in zip((-1, 1), (self.low, self.high), self.residues, strict=True):
             for axis in np.flatnonzero(np.isfinite(edges) & ~self.periodic).tolist():
-                beyond = points.values[:, axis] - edges[axis] - np.broadcast_to(residues, len(edges))[axis]
+                column = points.values[:, axis]
+                is_plain = points.residues is None and not np.any(residues)
+                if is_plain and sign * float(column.max() if sign > 0 else column.min()) <= sign * edges[axis]:
+                    continue
+                beyond = column - edges[axis] - np.broadcast_to(residues, len(edges))[axis]
                 beyond = sign * (beyond if points.residues is None else beyond + points.residues[:, axis]) > 0
                 if beyond.any():
                     row = int(beyond.argmax())

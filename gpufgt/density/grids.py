@@ -13,6 +13,7 @@ from gpufgt.density.limits import one_axis, read_bounds
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.spaces import Sphere
 from gpufgt.density.terms import Terms
+from gpufgt.density.weights import log_sum, normalize
 
 MOST_AXES = 3
 MOST_POINTS = 1 << 28
@@ -21,7 +22,7 @@ _EDGE_LOG = -8.0  # a grid ends where the outermost kernel has fallen this far: 
 _BULK, _FENCE = 0.9, 4.0  # samples count as far out beyond this many lengths of the range that holds the bulk
 _MOST_LEFT_OUT = 0.005  # of the weight, at each end of each axis
 _FAINT = 1e-6  # of the mean weight: such samples together hold too little to show
-_PROBES = 2048
+_PROBES, _PROBED_WEIGHTS, _HEAVIEST_SKIPPED = 2048, 1 << 15, 0.01
 
 
 def grid_axes(terms: Terms, size: Any, extent: Any) -> list[np.ndarray]:
@@ -94,11 +95,13 @@ def _default_extent(terms: Terms, origin: np.ndarray) -> np.ndarray:
     if terms.weights is None:
         sizes, probes = None, xp.asarray((shares * len(values)).astype(np.int64))
     else:
-        sizes = abs(terms.weights) / abs(terms.weights).max()
-        if not (shown := sizes > _FAINT * sizes.mean()).all():
-            values, sizes, scales = values[shown], sizes[shown], None if scales is None else scales[shown]
-        sizes /= sizes.sum()
-        probes = xp.searchsorted(sizes.cumsum()[:-1], xp.asarray(shares))
+        sizes = abs(terms.weights) if terms.signed else terms.weights
+        sizes = sizes if math.isclose(log_sum(sizes), 0, abs_tol=1e-9) else normalize(sizes)
+        # Cumulating every weight would take longer than the grid, so probes come from a share of the samples.
+        step = len(sizes) // _PROBED_WEIGHTS + 1
+        step = step if float(sizes.max()) * step < _HEAVIEST_SKIPPED else 1
+        totals = sizes[::step].cumsum()
+        probes = step * xp.searchsorted(totals[:-1], totals[-1] * xp.asarray(shares))
 
     margins = terms.metric.extents(terms.widths)[1] * PROFILES[terms.kernel].reach(_EDGE_LOG)
     extent, on_sphere = np.stack([domain.low, domain.high]), isinstance(terms.metric.space, Sphere)
@@ -120,12 +123,13 @@ def _default_extent(terms: Terms, origin: np.ndarray) -> np.ndarray:
 
 def _outermost(places: Array, sizes: Array | None, probes: np.ndarray, fence: float, sign: int) -> float:
     """The last place inside the fence, in the direction of `sign`. If that leaves out too much, one beyond it."""
-    last = float(places.max() if sign > 0 else places.min())
-    if sign * last <= sign * fence:
+    if sizes is None and sign * (last := float(places.max() if sign > 0 else places.min())) <= sign * fence:
         return last
     inside = probes[sign * probes <= sign * fence]
     start = float(sign * (sign * inside).max()) if len(inside) else -sign * math.inf
     rows = namespace(places).flatnonzero(places >= start if sign > 0 else places <= start)
+    if sizes is not None and (shown := sizes[rows] > _FAINT / len(sizes)).any():
+        rows = rows[shown]
     outer = sign * to_host(places[rows])
     order = outer.argsort()[::-1]
     beyond = np.arange(1, len(rows) + 1) / len(places) if sizes is None else to_host(sizes[rows])[order].cumsum()

@@ -441,8 +441,10 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
     def _adapt(self, X: Any) -> None:
         def work(device: Device) -> Array:
             pilot = self._estimate(device)
-            # An error in a scale is multiplied by the squared distance, so the pilot gets more digits.
-            return abramson_scales(pilot.log_at_samples(self.rtol / 100, excluding=False), pilot.weights, device)
+            # An error in a scale is multiplied by the squared distance, so the pilot gets more digits, but no more
+            # than those down to which logs take near-linear time.
+            rtol = max(self.rtol / 100, min(self.rtol, 1e-11))
+            return abramson_scales(pilot.log_at_samples(rtol, excluding=False), pilot.weights, device)
 
         self._scales = device_of(self._points).asarray(self._run(work, X, len(self._points)))
         self._mixtures.clear()

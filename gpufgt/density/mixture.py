@@ -13,6 +13,7 @@ from gpufgt._plan.costs import Workload
 from gpufgt._workloads import log_workload, loop_workload
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.spaces import EUCLIDEAN, Space, Sphere
+from gpufgt.density.weights import log_sum
 from gpufgt.transform.core.pairs import TINY_PAIRS
 from gpufgt.transform.tails.logarithm import EXACT_PAIRS, LogSum
 
@@ -116,6 +117,10 @@ class Mixture:
     @lazy
     def log_ceiling(self) -> float:
         """The log of what f would reach if all the points coincided."""
+        if not self._sums_logs:
+            return self._log_unit + (
+                math.log(len(self.points)) if self._given_weights is None else log_sum(self._weights)
+            )
         tallest = float(self._log_heights.max())
         return self._log_unit + tallest + math.log(float(self.device.xp.exp(self._log_heights - tallest).sum()))
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,15 +18,17 @@ from gpufgt._points import PLAIN_AXES, Axes, Points, read_lengths
 from gpufgt._times import TIME_TYPES
 from gpufgt.density.columns import as_dataset, is_plain, read_columns
 from gpufgt.density.covariances import covariance, require_full_rank
-from gpufgt.density.weights import normalize, shares_for_spread, signed_shares
+from gpufgt.density.weights import normalize, shares_for_spread, signed_shares, sum_of_squares
 
 _FAINT_SHARE = 1e-20
 _LARGEST_LOG_RATIO = 600.0
+_identity: Callable[[Any], Any] = operator.pos  # it pickles, as a lambda would not
 
 
 class ScipyFit(stats.gaussian_kde):
     """Class-level defaults serve the subclasses that never call `__init__`, as SciPy allows."""
 
+    covariance_factor: Callable[[], Any]
     _template: Any = None
     _axes: Axes = PLAIN_AXES
     # Each of these is a public array and what it stands for, which holds until a caller replaces that array.
@@ -51,7 +54,7 @@ class ScipyFit(stats.gaussian_kde):
             bw_method = to_host(as_array(bw_method, "bw_method")).item()
         # SciPy stores lambdas here, which do not pickle.
         if np.isscalar(bw_method) and not isinstance(bw_method, str):
-            self._bw_method, self.covariance_factor = "use constant", partial(operator.pos, bw_method)
+            self._bw_method, self.covariance_factor = "use constant", partial(_identity, bw_method)
         elif callable(bw_method):
             self._bw_method, self.covariance_factor = bw_method, partial(bw_method, self)
         else:
@@ -75,7 +78,7 @@ class ScipyFit(stats.gaussian_kde):
             if not hasattr(self, "_weights"):
                 return np.float64(self.n)
             with device_of(self._weights).scope(self._template):
-                self._neff = np.float64(1 / float((self._weights * self._weights).sum()))
+                self._neff = np.float64(1 / sum_of_squares(self._weights))
         return self._neff
 
     @property
@@ -114,8 +117,9 @@ class ScipyFit(stats.gaussian_kde):
         if weights.size != self.n:
             raise ValueError("`weights` input should be of length n")
         weights = device_of(self.dataset).asarray(weights, np.float64).reshape(self.n)
-        require_finite(weights, "weights")
         least, most = float(weights.min()), float(weights.max())
+        if not -math.inf < least <= most < math.inf:
+            require_finite(weights, "weights")
         if least == most == 0:
             raise ValueError("weights cannot all be zero")
         if least < 0:
@@ -123,13 +127,16 @@ class ScipyFit(stats.gaussian_kde):
             return
         self._weights = normalize(weights)
         # The bandwidth rules take whole numbers for repeated rows, so those are kept too.
-        if (most > 1 and most.is_integer()) or ((weights > 0) & (self._weights < _FAINT_SHARE)).any():
+        may_be_faint = least / most < _FAINT_SHARE * self.n
+        if (most > 1 and most.is_integer()) or (
+            may_be_faint and ((weights > 0) & (self._weights < _FAINT_SHARE)).any()
+        ):
             self._exact_weights = self._weights, weights.copy()
 
     def _use_covariance(self, matrix: np.ndarray, factor: float) -> None:
         """Make `matrix` the kernel's, in such a way that another factor scales it."""
         self._data_covariance = matrix / factor**2
-        self._bw_method, self.covariance_factor = "use constant", partial(operator.pos, factor)
+        self._bw_method, self.covariance_factor = "use constant", partial(_identity, factor)
         self._set_kernel(matrix, factor)
 
     def _equivalent_factor(self, matrix: np.ndarray) -> float:
@@ -165,7 +172,7 @@ class ScipyFit(stats.gaussian_kde):
             if not is_plain(samples):
                 dataset = (samples.around(samples.middle()) / device.xp.asarray(samples.axes.per_second)).T
             if weights is not None and (self._signed or weights is not self.weights):
-                weights = shares_for_spread(abs(weights))
+                weights = shares_for_spread(abs(weights) if self._signed else weights)
             matrix = covariance(dataset, weights)
             require_full_rank(matrix, dataset)
         return matrix.astype(np.promote_types(dataset.dtype, np.float64))

@@ -14,9 +14,16 @@ _LEAST_NET_SHARE = 1e-12  # of the sizes' total; a smaller sum may be nothing bu
 
 def normalize(weights: Array) -> Array:
     """The weights scaled to sum to one, even if their sum overflows. The faintest may underflow."""
+    if total := _ordinary_total(weights):
+        return weights / total
     shares = weights / weights.max()
     shares /= shares.sum()
     return shares
+
+
+def sum_of_squares(shares: Array) -> float:
+    """One over the effective number of samples."""
+    return float(np.einsum("i,i", shares, shares) if type(shares) is np.ndarray else (shares * shares).sum())
 
 
 def signed_shares(weights: Array) -> Array:
@@ -41,9 +48,8 @@ def refuse_signed(signed: bool, subject: str) -> None:
 
 def log_sum(weights: Array) -> float:
     """The log of the sum, which is -inf for weights that are all zero."""
-    with np.errstate(over="ignore"):
-        if _SMALLEST_NORMAL < (total := float(weights.sum())) < math.inf:
-            return math.log(total)
+    if total := _ordinary_total(weights):
+        return math.log(total)
     heaviest = float(weights.max())
     return math.log(heaviest) + math.log(float((weights / heaviest).sum())) if heaviest else -math.inf
 
@@ -65,13 +71,22 @@ def log_other_shares(weights: Array, log_weights: Array | None = None) -> Array:
     return logs
 
 
+def _ordinary_total(weights: Array) -> float:
+    """The sum, or zero where the weights must be scaled first."""
+    with np.errstate(over="ignore"):
+        total = float(weights.sum())
+    return total if _SMALLEST_NORMAL < total < math.inf else 0.0
+
+
 def shares_for_spread(weights: Array) -> Array:
     """`normalize`, but beside a dominant weight the others keep 1e-20 between them.
 
     The unbiased covariance has reached its limit by then, and depends only on how they divide that.
     """
     xp, shares = namespace(weights), normalize(weights)
+    if float(shares.max()) < 1:
+        return shares
     rest = xp.where(shares == 1, 0.0, weights)
-    if float(shares.max()) < 1 or not -np.inf < log_sum(rest) - log_sum(weights) < math.log(_FAINTEST_REST):
+    if not -np.inf < log_sum(rest) - log_sum(weights) < math.log(_FAINTEST_REST):
         return shares
     return xp.where(shares == 1, 1.0, _FAINTEST_REST * normalize(rest))

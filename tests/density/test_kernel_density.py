@@ -181,4 +181,4 @@ def test_tensors_come_back_as_tensors():
     assert all(isinstance(result, torch.Tensor) for result in results)
     assert_logs_close(results[0].numpy(), log_density(points.numpy(), points.numpy(), 1), 1e-10)
     with pytest.raises(TypeError, match="requires a gradient"):
-        model.score_samples(points.requires_grad_())
+        model.fit(points.requires_grad_())

@@ -39,7 +39,7 @@ def cell_moments(
     def job(part: int) -> int:
         scratch = np.zeros(2 * _BLOCK), np.zeros(_BLOCK + _AHEAD, np.int32)
         written = slots[part], cells[part], tables[part], members
-        return _accumulate(*given, *cuts[part : part + 2], *scratch, weights, _POWER_LANES, *written)
+        return _accumulate(*given, cuts[part], cuts[part + 1], *scratch, weights, _POWER_LANES, *written)
 
     if min(used := run_jobs(job, parts)) < 0:
         return None
@@ -47,7 +47,7 @@ def cell_moments(
     occupied.sort()
     occupied = occupied[:-1][occupied[:-1] < occupied[1:]]
     moments = simd.aligned(len(occupied) * size, np.dtype(np.float64), zeroed=False)
-    run_chunks(lambda *rows: _merge(slots, tables, occupied, *rows, size, moments), len(occupied), (1 << 17) // size)
+    run_chunks(partial(_merge, slots, tables, occupied, size, moments), len(occupied), (1 << 17) // size)
     slot_cells = [cells[part, 1 : used[part] + 1].copy() for part in range(parts)]
     pick = partial(_rows_outside, members, cuts, slot_cells, window.size)
     return CellMoments(occupied, moments.reshape(len(occupied), size), bool(slots[:, -1].any()), pick)
@@ -71,8 +71,9 @@ def _rows_outside(
 def _flat(data: np.ndarray) -> tuple[np.ndarray, int, int]:
     """The values as they lie in memory, the step from one sample to the next, and that to its last coordinate."""
     dimensions, count = data.shape
-    strides = (1, count * (dimensions - 1)) if data.flags.c_contiguous else (dimensions, dimensions - 1)
-    return frozen(data.ravel("C" if data.flags.c_contiguous else "F")), *strides
+    if data.flags.c_contiguous:
+        return frozen(data.ravel()), 1, count * (dimensions - 1)
+    return frozen(data.ravel("F")), dimensions, dimensions - 1
 
 
 def _frame(window: CellWindow) -> tuple[float, ...]:
@@ -173,7 +174,7 @@ def _accumulate(
 
 @bare
 def _merge(
-    slots: np.ndarray, tables: np.ndarray, cells: np.ndarray, start: int, stop: int, size: int, moments: np.ndarray
+    slots: np.ndarray, tables: np.ndarray, cells: np.ndarray, size: int, moments: np.ndarray, start: int, stop: int
 ) -> None:
     for row in range(start, stop):
         for part in range(len(slots)):

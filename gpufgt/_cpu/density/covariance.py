@@ -13,7 +13,7 @@ _FEWEST_COMPILED = 1 << 15
 
 def moments(data: np.ndarray, weights: np.ndarray | None, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     suits = data.shape[1] > _FEWEST_COMPILED and len(data) <= 2 and data.dtype == np.float64 and data.flags.c_contiguous
-    if suits and not numpy_serves("cells", 0.0, charge=False):  # It saves too little to load Numba for its own sake.
+    if suits and not numpy_serves("bins", 0.0, charge=False):  # It saves too little to load Numba for its own sake.
         from gpufgt._cpu.density.plane import plane_moments
 
         return plane_moments(data, weights, centre)

@@ -26,7 +26,18 @@ def sums_on_lines(
     step = 1 if columns == 1 else _LINES_AT_ONCE
 
     def job(index: int, scratch: list[np.ndarray]) -> None:
-        _sum_lines(*given, length, cuts[index * step : (index + 1) * step + 1], *scratch, found)
+        line, line_heights, line_errors, factors, ranges = scratch
+        _sum_lines(
+            *given,
+            length,
+            cuts[index * step : (index + 1) * step + 1],
+            line,
+            line_heights,
+            line_errors,
+            factors,
+            ranges,
+            found,
+        )
 
     sizes = ORDER * length * step, length * step, length * step, ORDER, 2 * step
     run_jobs(job, -(-(len(cuts) - 1) // step), lambda: [simd.aligned(n, found.dtype, zeroed=False) for n in sizes])

@@ -45,7 +45,7 @@ def _walk_all(
     counts: np.ndarray,
     found: np.ndarray,
 ) -> list[np.ndarray]:
-    given = frozen(np.ascontiguousarray(sources)), frozen(logs), *units.tolist(), rtol, side
+    given = frozen(np.ascontiguousarray(sources)), frozen(logs), float(units[0]), float(units[1]), rtol, side
 
     def job(start: int, stop: int) -> np.ndarray:
         places, order = np.zeros((2, stop - start + 3)), np.arange(start, stop)
