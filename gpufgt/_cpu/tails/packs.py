@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt._cpu import simd
+from gpufgt._cpu import ledger, simd
 from gpufgt._cpu.jit import bare, inline
 from gpufgt._cpu.simd import item, load, put, store
 from gpufgt._cpu.tails import teams
@@ -33,6 +33,7 @@ _FINEST_BUDGET = 1e-11  # below this the matrix product rounds too much
 _FEWEST_LEAVES = 12
 _FEWEST_TARGETS, _FEWEST_TARGETS_IN_FEW_DIMENSIONS = 12, 20_000  # the second lot must pay for compiling
 _LONE_PAIR_COST = 6  # in pairs of a team
+_LONE_SECONDS = 3e-10  # for each axis of a pair. It is set high, since packs save most of it on every later call.
 _TERMS_A_JOB = 20_000_000_000  # multiply-adds in about a second, if every pair matters
 _WIDEST_SHARPNESS = 1e6  # float32 holds its products with any offset that counts
 _NODE_PARTS = 16  # a node's bound is looser than a source's, so it may be this many times as large
@@ -53,7 +54,7 @@ def log_sums(
     gradient: bool,
 ) -> np.ndarray:
     lone = LoneWalks(tree, masses, unit, targets, sharpness, excluded, budget, gradient)
-    if not _suits_packs(lone):
+    if not _suits_packs(lone) or _can_wait(lone):
         return lone.sum_all()
     packs, order, length = _Packs(lone), kd_order(targets, unit, None, TEAM), _MOST_TEAMS * TEAM
     while length > TEAM and (length >= len(targets) or length * tree.points.size > _TERMS_A_JOB):
@@ -77,6 +78,15 @@ def _suits_packs(lone: LoneWalks) -> bool:
         and tree.low[-1, tree.starts[-1]] > 1 / _WIDEST_SHARPNESS
         and tree.high[-1, tree.starts[-1]] < _WIDEST_SHARPNESS
     )
+
+
+def _can_wait(lone: LoneWalks) -> bool:
+    """Whether lone walks would finish before these loops had loaded."""
+    if ledger.has_loaded("packs"):
+        return False
+    count, dimensions = lone.targets.shape
+    leaves = sum(lone.sum_rows(np.array([row]))[0] for row in (count // 3, 2 * count // 3)) / 2
+    return ledger.numpy_serves("packs", count * leaves * LEAF * (dimensions + 6) * _LONE_SECONDS)
 
 
 class _Scratch(NamedTuple):

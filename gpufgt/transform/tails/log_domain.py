@@ -14,7 +14,6 @@ TRIAL_TARGETS = 32
 
 _FEWEST_SOURCES_FOR_CELLS, _FEWEST_TARGETS_FOR_CELLS = 128, 256
 _CELLS_FIXED_NANOSECONDS = 1e7
-_CELLS_LOADING = 5  # how many times as long as most loops those of the tilted cells take to compile
 _SCAN_LEAD = 4  # a scan's price leaves out the pairs that matter, so it must win by this much
 _EXACT_CALLS = 64
 """Exact sums are mostly small calls that an optimiser repeats, so a tree is priced as if this many shared it."""
@@ -81,4 +80,4 @@ class LogDomain:
         # Until they are loaded the tree serves. A target meets the sources in reach or, from afar, those on a face.
         pairs = len(targets) * (count * self.tree.visited_share(targets, rtol) + count ** (1 - 1 / dimensions))
         seconds = 1e-9 * walk_cost(self._device, dimensions, len(targets), pairs)
-        return not machine.numpy_serves("cells", seconds / _CELLS_LOADING)
+        return not machine.numpy_serves("cells", seconds)
