@@ -47,7 +47,7 @@ def isj_bandwidths(points: np.ndarray, weights: np.ndarray | None, domain: Domai
             found[axis] = _solve(sample, ends, periodic), sample.worth
             if sample.cells is not None or found[axis, 0] > 3 * sample.narrowest:
                 break  # Otherwise the lattice was not as harmless as it looked.
-    dimensions = np.count_nonzero(found[:, 0])
+    dimensions = int(np.count_nonzero(found[:, 0]))
     return np.array(
         [each and each * normal_factor(worth, dimensions) / normal_factor(worth, 1) for each, worth in found]
     )

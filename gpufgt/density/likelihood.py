@@ -201,8 +201,8 @@ def likeliest_factor(
 
     points, weights, repeats, columns = _read(points, weights)
     widths, deviations, axes = cholesky.diagonal(), np.hypot.reduce(cholesky, axis=1), list(range(len(columns)))
-    middle, spread, cell = np.array([summarize(column, weights) for column in columns]).T
-    spread = np.where(spread > 0, spread, deviations)
+    middle, from_quartiles, cell = np.array([summarize(column, weights) for column in columns]).T
+    spread = np.where(from_quartiles > 0, from_quartiles, deviations)
     credited = weights * np.prod([column.credit[column.ranks] for column in columns], axis=0)
     if np.count_nonzero(credited) < 2:  # Every row lies in some pile.
         credited = weights

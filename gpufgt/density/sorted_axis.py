@@ -114,5 +114,6 @@ def _without_piles(values: np.ndarray, totals: np.ndarray, repeats: np.ndarray, 
     kept = column.values[places], distinct.masses, column.cells[places]
     # Crowds on a lattice are observations, even where sharp peaks keep their neighbours from bearing them out.
     is_table = column.steps.mean() > 0.5 and totals @ repeats > _CROWD
-    worth = 1 / float(np.sum(distinct.masses**2 / repeats[distinct.rows])) if is_table else distinct.worth
+    observations = np.bincount(column.ranks, repeats)[places]
+    worth = 1 / float(np.sum(distinct.masses**2 / observations)) if is_table else distinct.worth
     return SortedAxis(*kept, worth, middle, spread, cell / 2, column.caps())

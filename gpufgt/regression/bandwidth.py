@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array, to_host
+from gpufgt._checks import check_bandwidth
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES
@@ -96,6 +97,7 @@ def select_bandwidth(
     if not (axes := np.flatnonzero(np.ptp(data.points, axis=0) > 0).tolist()):
         return bandwidth
     spread, *ends = np.array([_lengths(data.points[:, axis]) for axis in axes]).T
+    check_bandwidth(spread, len(axes), "the spread of X, which sets the bandwidth,")
     limits = np.clip(np.column_stack(ends), [1e-150, 1e-149], [1e149, 1e150])
     data = data._replace(outputs=_standardized(data.outputs, data.weights))
     if not data.outputs.size or len(data.points) < 3:

@@ -66,6 +66,11 @@ def test_irrelevant_columns_get_wide_kernels(dims, frequency):
     assert (bandwidth[1:] > 0.25).all()
 
 
+def test_data_past_the_range_of_bandwidths_is_refused():
+    with pytest.raises(ValueError, match="spread of X"):
+        auto(POINTS * 1e200, WAVE)
+
+
 def test_copies_of_rows_are_left_out_together():
     assert_allclose(auto(np.tile(POINTS[:, :1], (10, 1)), np.tile(WAVE, 10)), auto(POINTS[:, :1], WAVE))
     rows = np.random.default_rng(0).integers(400, size=400)

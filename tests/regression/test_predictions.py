@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from gpufgt import KernelRegression
 from gpufgt.transform.tails.mean_walks import MeanTree
+from gpufgt.transform.tails.means import KernelMeans
 from tests.regression.reference import assert_predictions, predict
 
 CLOUDS = {
@@ -70,6 +71,17 @@ def test_crowds_outside_a_dense_cloud_share_their_work(monkeypatch):
     got = KernelRegression(0.1).fit(points, y).predict(targets)
     assert walked == [1]
     assert_predictions(got[::200], predict(points, y, targets[::200], 0.1), y)
+
+
+@pytest.mark.parametrize("degree", [0, 1])
+@pytest.mark.parametrize("codes", [3, 1000])
+def test_huge_outputs_cost_neither_accuracy_nor_the_fast_pass(codes, degree, monkeypatch):
+    points, walked, walk = np.random.default_rng(0).random((3000, 1)), [], KernelMeans.walk
+    y = np.where(np.arange(3000) < codes, -1e10, np.sin(9 * points[:, 0]))
+    monkeypatch.setattr(KernelMeans, "walk", lambda *given: walked.append(len(given[1])) or walk(*given))
+    got = KernelRegression(0.01, degree).fit(points, y).predict(points)
+    assert sum(walked) < 100
+    assert_predictions(got[::30], predict(points, y, points[::30], 0.01, degree), y)
 
 
 def test_planes_are_plain_least_squares_inside_the_data_and_follow_a_line_past_it():

@@ -37,7 +37,7 @@ def weighted_means(
     budget: float,
 ) -> np.ndarray:
     out = np.empty((len(targets.anchors), 1 + len(products)))
-    arrays = *tree[:5], masses.points, masses.nodes, *columns, density, frozen(products), budget
+    arrays: tuple[Any, ...] = *tree[:5], masses.points, masses.nodes, *columns, density, frozen(products), budget
     excluded, forms = targets.excluded, targets.forms
     by_target = *targets[:2], NO_ROWS if excluded is None else excluded, _NO_FORMS if forms is None else forms
 
@@ -45,7 +45,7 @@ def weighted_means(
         stack = np.empty(STACK, np.int64), np.empty(STACK), np.empty(FANOUT)
         factors = np.ones((1 + len(density) + len(columns.points), LEAF))
         leaf = np.empty(LEAF), factors, np.empty(4 * len(products))
-        _weighted_means(*arrays, *(each[rows] for each in by_target), out[rows], *stack, *leaf)
+        _weighted_means(*arrays, *(each[rows] for each in by_target), *(out[rows], *stack, *leaf))
 
     over_targets(walk, tree, len(out))
     return out

@@ -6,7 +6,6 @@ targets are summed in the log domain. docs/regression.md derives the bounds.
 """
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +14,14 @@ from gpufgt._arrays import Array
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt._plan.lattice import AXES
-from gpufgt.transform.core.plain import PlainSum
 from gpufgt.transform.core.sources import checked_extremes
 from gpufgt.transform.tails.logarithm import LogSum
+from gpufgt.transform.tails.mean_pass import MeanPass, factor_pairs
 from gpufgt.transform.tails.mean_walks import MeanTree, anchor, array_means, array_seconds
-from gpufgt.transform.tails.peak import peak_bound
-from gpufgt.transform.tails.scales import FINEST_PLAIN_EPS
 from gpufgt.transform.tails.tilted import FINEST_RTOL
 
 _FEWEST_SOURCES_FOR_FAST_PASS = {1: 64, 2: 128, 3: 1000}  # by dimension
 _MOST_QUOTIENTS = 4
-_SHORTEST_TOOTH = 40.0  # in bandwidths; a target lies a quarter of it from any jump, where the kernel is 2e-22
 
 
 class Means(NamedTuple):
@@ -43,22 +39,6 @@ class Means(NamedTuple):
     """(m, d, d): E[u u']."""
 
 
-class _Teeth(NamedTuple):
-    """Bounded stand-ins for one coordinate. Around any target, one of them is the coordinate less a constant."""
-
-    half: float
-    """Their largest size."""
-    centre: float | None
-    """Where the data is short enough for one: what it is measured from. Otherwise there are two saws."""
-
-    def at(self, coordinates: Array, device: Device) -> list[Array]:
-        if self.centre is not None:
-            return [coordinates - self.centre]
-        xp = device.xp
-        saw = coordinates - 2 * self.half * xp.rint(coordinates / (2 * self.half))  # exact, for a power of two
-        return [saw, saw - xp.copysign(self.half, saw)]
-
-
 class KernelMeans:
     """Takes checked arrays on `device`, which must not change afterwards. Call it inside `device.scope()`.
 
@@ -73,7 +53,6 @@ class KernelMeans:
         self._sources, self._columns = device.asarray(sources, np.float64), device.asarray(columns, np.float64)
         self._given_logs = None if log_weights is None else device.asarray(log_weights, np.float64)
         self.bandwidth, self.device = bandwidth, device
-        self._last_plain: dict[tuple[float, bool], PlainSum] = {}
 
     def estimate(self, targets: Array, aim: float, linear: bool, exclude: Array | None = None) -> tuple[Means, Array]:
         """The means by the quickest route, and the tolerance (m,) that each row has reached. Most reach `aim`.
@@ -82,7 +61,7 @@ class KernelMeans:
         `sqrt(1 + E |u|^2)`. `exclude` (m,) names a source to leave out at each target.
         """
         count, dimensions = self._sources.shape
-        products = _products(dimensions, self._columns.shape[1], linear)
+        products = factor_pairs(dimensions, self._columns.shape[1], linear)
         if (
             aim > 0
             and count >= _FEWEST_SOURCES_FOR_FAST_PASS.get(dimensions, math.inf)
@@ -90,13 +69,14 @@ class KernelMeans:
             and len(targets)
             and not self._arrays_serve(targets, products, charge=False)
         ):
-            table, errors = self._fast_pass(targets, aim, linear, exclude)
+            table, errors = self._pass.evaluate(targets, aim, linear, exclude)
+            table[:, 0] += self._log_heaviest
             return self._unpack(table, linear), errors
         return self.walk(targets, aim, linear, exclude), self.device.xp.full(len(targets), aim)
 
     def walk(self, targets: Array, rtol: float, linear: bool, exclude: Array | None = None) -> Means:
         """The means within `rtol`, or exactly for 0, in time that follows the number of pairs that matter."""
-        products = _products(self._sources.shape[1], self._columns.shape[1], linear)
+        products = factor_pairs(self._sources.shape[1], self._columns.shape[1], linear)
         if linear or not self._quotients_serve(targets, rtol, products):
             return self._unpack(self._walk(targets, rtol, products, exclude, None), linear)
         # A mean is a quotient of two sums, less a constant. Far out, their logs' last digits are too coarse for that.
@@ -169,7 +149,7 @@ class KernelMeans:
 
     def _arrays_serve(self, targets: Array, products: np.ndarray, *, charge: bool) -> bool:
         """Whether to sum in NumPy, and leave the loops unloaded."""
-        seconds = array_seconds(*self._sources.shape, len(targets), len(products))
+        seconds = array_seconds(len(self._sources), len(self.bandwidth), len(targets), len(products))
         return self.device.machine.numpy_serves("means", seconds, charge=charge)
 
     def _unpack(self, table: Array, linear: bool) -> Means:
@@ -197,109 +177,8 @@ class KernelMeans:
         return 0.0 if self._given_logs is None else float(self._given_logs.max())
 
     @lazy
-    def _heights(self) -> Array:
-        """The weights over the heaviest, which keeps the fast pass clear of overflow and underflow."""
-        xp = self.device.xp
-        return (
-            xp.ones(len(self._sources)) if self._given_logs is None else xp.exp(self._given_logs - self._log_heaviest)
-        )
-
-    @lazy
-    def _mean_height(self) -> float:
-        return float(self._heights.mean())
-
-    @lazy
-    def _peak(self) -> float:
-        """At least P, for every column of the fast pass."""
-        xp, sizes = self.device.xp, self.device.xp.ones(len(self._sources))
-        for column in self._columns.T:
-            xp.maximum(sizes, abs(column), out=sizes)
-        sizes *= self._heights
-        return peak_bound(self._sources, sizes, self.bandwidth, self.device)
-
-    @lazy
-    def _teeth(self) -> list[_Teeth]:
-        """Second moments need the coordinates as a column, and the transform errs in proportion to its size."""
-        teeth = []
-        for low, high, width in zip(*self.extremes.tolist(), self.bandwidth.tolist(), strict=True):
-            tooth = 2.0 ** math.ceil(math.log2(_SHORTEST_TOOTH * width))
-            short = high - low <= tooth
-            teeth.append(_Teeth((high - low) / 2 or width, low / 2 + high / 2) if short else _Teeth(tooth / 2, None))
-        return teeth
-
-    def _plain(self, eps: float, with_teeth: bool) -> PlainSum:
-        if (kept := self._last_plain.get((eps, with_teeth))) is None:
-            columns = [1.0, *self._columns.T]
-            for teeth, coordinates in zip(self._teeth if with_teeth else [], self._sources.T, strict=False):
-                columns += [tooth / teeth.half for tooth in teeth.at(coordinates, self.device)]
-            weights = self.device.xp.empty((len(self._sources), len(columns)))
-            for number, column in enumerate(columns):
-                self.device.xp.multiply(self._heights, column, out=weights[:, number])
-            kept = PlainSum(self._sources, weights, self.bandwidth, eps, "auto", self.device)
-            self._last_plain = {(eps, with_teeth): kept}
-        return kept
-
-    @np.errstate(over="ignore", invalid="ignore")  # in rows so far out that they reach nothing
-    def _fast_pass(self, targets: Array, aim: float, linear: bool, exclude: Array | None) -> tuple[Array, Array]:
-        xp, columns, widths = self.device.xp, 1 + self._columns.shape[1], self.bandwidth.tolist()
-        # The pass should reach its aim at a target with an average source on top of it, or left out from there.
-        least = 0.5 * (1.0 if exclude is None else 0.1) * self._mean_height
-        eps = max(aim * least / self._peak, FINEST_PLAIN_EPS)
-        found = self._plain(eps, linear).evaluate(targets, gradient=linear)
-        sums = [found[:, column, 0] if linear else found[:, column] for column in range(columns)]
-        reach: Array = 1.0
-        if linear:
-            sums += [
-                found[:, column, 1 + axis] * width for column in range(columns) for axis, width in enumerate(widths)
-            ]
-            squares, reach = self._square_sums(targets, found[:, columns:, 1:], sums[columns : columns + len(widths)])
-            sums += squares
-        table = xp.stack(sums)
-        if exclude is not None:
-            table -= self._own_terms(targets, exclude, linear)
-
-        error = eps * self._peak
-        found_any = table[0] > 2 * error
-        totals = xp.where(found_any, table[0], 1.0 + error)
-        errors = xp.where(found_any, error * reach / (totals - error), np.inf)
-        table[1:] /= totals
-        table[0] = xp.log(totals) + self._log_heaviest
-        return table.T, errors
-
-    def _square_sums(self, targets: Array, slopes: Array, offset_sums: list[Array]) -> tuple[list[Array], Array]:
-        """The sums of u_a u_b for a <= b, from the teeth's slopes, and the factor by which their error is larger."""
-        xp, widths = self.device.xp, self.bandwidth.tolist()
-        squares, reach, first = [], xp.ones(len(targets)), 0
-        for axis, teeth in enumerate(self._teeth):
-            here, *shifted = teeth.at(targets[:, axis], self.device)
-            pulls = slopes[:, first, axis:]
-            if shifted:
-                near_jump = abs(here) > teeth.half / 2
-                here = xp.where(near_jump, shifted[0], here)
-                pulls = xp.where(near_jump[:, None], slopes[:, first + 1, axis:], pulls)
-            first += 1 + len(shifted)
-            here, half = here / widths[axis], teeth.half / widths[axis]
-            for other in range(axis, len(widths)):
-                squares.append(pulls[:, other - axis] * widths[other] * half - here * offset_sums[other])
-            reach = xp.maximum(reach, half + abs(here))
-        return squares, reach
-
-    def _own_terms(self, targets: Array, rows: Array, linear: bool) -> Array:
-        """What source `rows[i]` adds to each sum of the fast pass at target i."""
-        xp, widths = self.device.xp, self.bandwidth.tolist()
-        offsets = [(self._sources[:, axis][rows] - targets[:, axis]) / width for axis, width in enumerate(widths)]
-        terms = self._heights[rows] * xp.exp(-0.5 * sum(offset**2 for offset in offsets))
-        factors = [1.0, *offsets, *self._columns.take(rows, axis=0).T]
-        products = _products(len(widths), self._columns.shape[1], linear).tolist()
-        return xp.stack([terms, *(terms * factors[first] * factors[second] for first, second in products)])
-
-
-@cache
-def _products(dimensions: int, columns: int, linear: bool) -> np.ndarray:
-    """The pairs of factors, numbered in (1, u, columns), whose means make up `Means`, in its order."""
-    axes, values = range(1, 1 + dimensions), range(1 + dimensions, 1 + dimensions + columns)
-    pairs = [(0, value) for value in values]
-    if linear:
-        pairs += [(value, axis) for value in (0, *values) for axis in axes]
-        pairs += [(axis, other) for axis in axes for other in axes if other >= axis]
-    return np.array(pairs, np.int64).reshape(-1, 2)
+    def _pass(self) -> MeanPass:
+        """It takes the weights over the heaviest, which keeps it clear of overflow and underflow."""
+        xp, logs = self.device.xp, self._given_logs
+        heights = xp.ones(len(self._sources)) if logs is None else xp.exp(logs - self._log_heaviest)
+        return MeanPass(self._sources, heights, self._columns, self.bandwidth, self.device)
