@@ -15,6 +15,7 @@ from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
+from scipy.special import logsumexp
 
 import gpufgt
 from benchmarks import peers, workloads
@@ -98,6 +99,32 @@ def tails() -> Rows:
             yield [str(dims), f"{eps:.0e}", _ms(base), *(f"{seconds / base:.1f}x" for seconds in rest)]
 
 
+def _logs(arrays: tuple[np.ndarray, ...]) -> Callable[[], np.ndarray]:
+    """A call of `log` on a new field, once some of its results have been seen to be right."""
+    sources, targets, weights, bandwidth = arrays
+
+    def call() -> np.ndarray:
+        return gpufgt.GaussTransform(sources, weights, bandwidth=bandwidth, device="cpu").log(targets)
+
+    exact = [logsumexp(-0.5 * (((sources - target) / bandwidth) ** 2).sum(axis=1), b=weights) for target in targets[:8]]
+    np.testing.assert_allclose(call()[:8], exact, rtol=1e-14, atol=1e-6)
+    return call
+
+
+@np.errstate(over="ignore")
+def _fill_times(prepare: Callable[[tuple[np.ndarray, ...]], Callable[[], np.ndarray]], dims: int) -> list[str]:
+    draws = [(workloads.normal, workloads.normal), *workloads.FILLS.values()]
+    base, *rest = (best_time(prepare(Workload(dims, MILLION, MILLION, 0.2, *two).arrays()), 0.1) for two in draws)
+    return [_ms(base), *(f"{seconds / base:.1f}x" for seconds in rest)]
+
+
+def fills() -> Rows:
+    yield ["Call", "Dimensions", "Clean", *workloads.FILLS]
+    for name, prepare in (("gauss_transform", partial(ours, eps=1e-6)), ("log", _logs)):
+        for dims in (1, 2, 3):
+            yield [f"`{name}`", str(dims), *_fill_times(prepare, dims)]
+
+
 def growth() -> Rows:
     yield ["Dimensions", "eps", "Time at 1e7 over time at 1e6", "Extra memory over the inputs, at 1e6 and 1e7"]
     for dims in (2, 3):
@@ -129,8 +156,10 @@ TABLES: dict[str, Callable[[], Rows]] = {
     "standard": partial(against_peers, workloads.STANDARD),
     "varied": partial(against_peers, workloads.VARIED),
     "sizes": partial(against_peers, workloads.SIZES),
+    "short": partial(against_peers, workloads.SHORT),
     "choices": choices,
     "tails": tails,
+    "fills": fills,
     "growth": growth,
     "start-up": start_up,
 }

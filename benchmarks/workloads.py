@@ -1,6 +1,7 @@
 """Inputs for the transform's benchmarks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,16 @@ def cauchy(rng: np.random.Generator, count: int, dims: int) -> np.ndarray:
 def outliers(rng: np.random.Generator, count: int, dims: int) -> np.ndarray:
     points = normal(rng, count, dims)
     points[::10_000] *= 1e12
+    return points
+
+
+def filled(rng: np.random.Generator, count: int, dims: int, fills: list[float], columns: slice | None) -> np.ndarray:
+    """Normal points, a quarter of which have a fill value in `columns`. With None, the values are strewn over all."""
+    points = normal(rng, count, dims)
+    if columns is None:
+        return np.where(rng.random(points.shape) < 0.25 / dims, rng.choice(fills, points.shape), points)
+    rows = np.flatnonzero(rng.random(count) < 0.25)
+    points[rows, columns] = rng.choice(fills, (len(rows), 1))
     return points
 
 
@@ -104,3 +115,29 @@ SIZES = {
     for name, dims in (("plane", 2), ("cube", 3))
     for power in (2, 3, 4, 5, 7)
 }
+
+SHORT = {
+    "plane-3e2": Workload(2, 300, 300, 0.035),
+    "plane-3e3": Workload(2, 3000, 3000, 0.035),
+    "plane-2e4": Workload(2, 20_000, 20_000, 0.035),
+    "cube-3e3": Workload(3, 3000, 3000, 0.035),
+    "line-1e3": Workload(1, 1000, 1000, 0.01),
+    "line-1e4": Workload(1, 10_000, 10_000, 0.01),
+    "narrow-3e3": Workload(2, 3000, 3000, 0.005),
+    "normal-1e3": Workload(2, 1000, 1000, 0.3, normal),
+    "normal-1e4": Workload(2, 10_000, 10_000, 0.2, normal),
+    "normal-3d-3e3": Workload(3, 3000, 3000, 0.3, normal),
+    "clusters-3e3": Workload(2, 3000, 3000, 0.02, clusters),
+    "cauchy-3e3": Workload(2, 3000, 3000, 0.2, cauchy),
+}
+
+_ROWS = partial(filled, fills=[9.97e36], columns=slice(None))
+_COLUMN = partial(filled, fills=[9.97e36], columns=slice(1))
+_STREWN = partial(filled, fills=[-9999, 1e20, 1e308], columns=None)
+FILLS: dict[str, tuple[Draw, Draw]] = {
+    "9.97e36": (_ROWS, _ROWS),
+    "In one column": (_COLUMN, _COLUMN),
+    "In the targets only": (normal, _ROWS),
+    "Three values, strewn": (_STREWN, _STREWN),
+}
+"""The sources and the targets."""
