@@ -33,6 +33,8 @@ THREADS, PAIR_THREADS = 256, 128
 """In a block of a plain kernel, and of a kernel that sums pairs."""
 WIDE_TILE = 32
 """The sources that a thread takes at once when the dimensions are too many for its registers."""
+PINNED_COLUMNS = 4
+"""The most weight columns that `PinnedSums` take at once."""
 GRID_BITS = 9
 """Split arithmetic cuts a scaled coordinate at 2 ** -GRID_BITS."""
 LONGEST_ROW, MOST_ROWS, WIDEST_SPAN = TILE_STEPS[0] + 2 * MOST_PAD, TILE_STEPS[1] + 2 * MOST_PAD, 2 * MOST_PAD + 1
@@ -311,6 +313,21 @@ MakeShortSum = Callable[[Array, Array, np.ndarray, float], ShortSums]
 """From points, weights, a bandwidth, and the share of the work on them that one call is charged."""
 
 
+class Side(NamedTuple):
+    """All the float64 sources, or all the targets, with the tiles that hold them and the series of their boxes."""
+
+    points: Array
+    tiles: Tiles
+    series: Series
+
+
+class PinnedSums(Protocol):
+    """Expansions between two sides that never move, with their sorts kept."""
+
+    def write(self, weights: Weights, output: Output) -> None:
+        """Write the float64 values at all targets. Each source has its own row of weights."""
+
+
 class StencilLoops(Protocol):
     """The loops of `Loops` with these names, through fine grids and not boxes. A window must have a span."""
 
@@ -418,6 +435,9 @@ class Loops(Protocol):
         self, around: Neighbourhood, points: Array, grid: Grid, series: Series, tiles: Tiles, output: Output
     ) -> None:
         """Write the results of the targets in `tiles`, through the Taylor series of their boxes."""
+
+    def pin_sides(self, sources: Side, targets: Side, grid: Grid, neighbours: np.ndarray) -> PinnedSums:
+        """`neighbours` is the table of the source tiles around each target tile. The sides may be the same object."""
 
     def read_lone(self, around: Neighbourhood, points: Array, grid: Grid, tiles: Tiles, output: Output) -> None:
         """Add the lattice's value at each target in `tiles` to its result."""

@@ -11,7 +11,9 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg, eigsh, lsqr
 
 from gpufgt import gauss_operator
+from gpufgt._devices import CPU
 from gpufgt.transform.operator import dense
+from gpufgt.transform.operator.pinned import ExpansionPlan
 from gpufgt.transform.operator.sparse import ball_radius
 from tests.reference import assert_contract, direct_values
 
@@ -20,6 +22,7 @@ FORMS = {
     # The form that must be chosen: points, dimensions, bandwidth, max_memory
     "DenseMatrix": (300, 5, 0.4, None),
     "SparseMatrix": (900, 2, 0.004, MEGABYTE),
+    "PinnedExpansions": (3000, 2, 0.05, MEGABYTE),
     "FreshSums": (600, 4, 0.5, MEGABYTE),
 }
 
@@ -42,10 +45,21 @@ def test_products_and_adjoints_meet_the_contract(device, form, symmetric):
     operator = gauss_operator(sources, targets, bandwidth=bandwidth, eps=eps, max_memory=memory, device=device)
     assert isinstance(operator, LinearOperator) and operator.shape == (len(targets), count)
     assert form_of(operator) == form
-    for columns in ((), (5 if "Matrix" in form else 2,)):
+    for columns in ((), (5,)):
         weights, back = random.normal(size=(count, *columns)), random.normal(size=(len(targets), *columns))
         assert_contract(operator @ weights, sources, targets, weights, bandwidth, eps)
         assert_contract(operator.H @ back, targets, sources, back, bandwidth, eps)
+
+
+@pytest.mark.parametrize(("dims", "width", "eps"), [(1, 1e-3, 1e-12), (2, 0.1, 1e-4), (2, 0.2, 1e-12), (3, 0.8, 1e-9)])
+def test_pinned_points_in_many_jobs_and_tiles(dims, width, eps, monkeypatch):
+    monkeypatch.setattr("gpufgt._cpu.sums.pinned._JOB_POINTS", 3000)
+    random = np.random.default_rng(dims)
+    sources, targets = random.normal(size=(2, 30_000, dims))
+    sources[:9000], targets[:50] = sources[0], 40 + targets[:50]  # a pile that jobs must share, and lonely targets
+    operator = ExpansionPlan(sources, targets, np.full(dims, width), eps, CPU).pinned(np.inf, 1 << 30)
+    for weights in (random.normal(size=(30_000, 1)), random.random((30_000, 5)) * [1e-200, 1, 1e200, 0, -1]):
+        assert_contract(operator.multiply(weights), sources, targets, weights, width, eps)
 
 
 @pytest.mark.parametrize("count", [64, 65, 150])

@@ -8,6 +8,7 @@ from gpufgt._cpu.sums.lone_points import read_lone, spread_lone
 from gpufgt._cpu.sums.occupancy import count_occupancy, find_neighbours
 from gpufgt._cpu.sums.partition import sort_by_cell, sort_by_tile
 from gpufgt._cpu.sums.piles import move_piles
+from gpufgt._cpu.sums.pinned import pin_sides
 from gpufgt._cpu.sums.pulls import pull_slopes
 from gpufgt._cpu.sums.short.call import ShortSum
 from gpufgt._cpu.sums.survey import survey_inputs
@@ -28,6 +29,7 @@ __all__ = [
     "log_sum_clouds",
     "move_piles",
     "pack_sources",
+    "pin_sides",
     "pull_slopes",
     "read_lone",
     "short_sum",

@@ -13,18 +13,18 @@ from gpufgt._plan.series import Series
 
 _RUN_VECTORS = 16
 """Points go through in runs of this many vectors, so that their polynomials stay in the first-level cache."""
-_RUN_BYTES = 32 * _RUN_VECTORS
+RUN_BYTES = 32 * _RUN_VECTORS
 _LANE_NUMBERS = np.arange(4.0)
 
 
 def basis_buffer(series: Series) -> np.ndarray:
     """Room for one run: three coordinates, its weights or sums, then the polynomials of x, y and z by order."""
     rows, dtype = 4 + sum(series.orders) + 1, series.lattice.dtype
-    return aligned(rows * _RUN_BYTES // dtype.itemsize, dtype)
+    return aligned(rows * RUN_BYTES // dtype.itemsize, dtype)
 
 
 @inline
-def _locate(
+def locate(
     doubles: np.ndarray,
     singles: np.ndarray,
     dims: int,
@@ -128,7 +128,7 @@ def moments(
             length = (count + width - 1) & -width
             # Later points are fetched a few with each block, so that the wait for memory overlaps the work.
             ahead, fetched, due = start + run, start + run + count, 0
-            _locate(doubles, singles, dims, order, start, length, box, origins, step, box_steps, per_side, basis)
+            locate(doubles, singles, dims, order, start, length, box, origins, step, box_steps, per_side, basis)
             _chebyshev(basis, 0 * run, first_x, first_y, length, unweighted)
             _chebyshev(basis, run, first_y, first_z, length, unweighted)
             for column in range(columns):
@@ -200,7 +200,7 @@ def evaluate(
             count = stop - start if stop - start < run else run
             length = (count + width - 1) & -width
             ahead, fetched, due = start + run, start + run + count, 0
-            _locate(doubles, singles, dims, order, start, length, box, origins, step, box_steps, per_side, basis)
+            locate(doubles, singles, dims, order, start, length, box, origins, step, box_steps, per_side, basis)
             _chebyshev(basis, 0 * run, first_x, first_y, length, unweighted)
             _chebyshev(basis, run, first_y, first_z, length, unweighted)
             _chebyshev(basis, 2 * run, first_z, end, length, unweighted)

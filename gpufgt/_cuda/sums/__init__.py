@@ -6,6 +6,7 @@ from gpufgt._cuda.sums.expansion import evaluate_tiles, evaluate_window, expand_
 from gpufgt._cuda.sums.lone_points import read_lone, spread_lone
 from gpufgt._cuda.sums.partition import sort_by_cell, sort_by_tile
 from gpufgt._cuda.sums.piles import move_piles
+from gpufgt._cuda.sums.pinned import pin_sides
 from gpufgt._cuda.sums.pulls import pull_slopes
 from gpufgt._cuda.sums.survey import column_extremes, survey_inputs
 from gpufgt._layouts.sums import MakeShortSum, StencilLoops
@@ -25,6 +26,7 @@ __all__ = [
     "log_sum_clouds",
     "move_piles",
     "pack_sources",
+    "pin_sides",
     "pull_slopes",
     "read_lone",
     "short_sum",

@@ -124,7 +124,7 @@ def expand_window(points: Array, weights: Weights, grid: Grid, series: Series, w
     return Patches(window.coords, partial(patches.cut, brick, grid.lattice), brick), _listed(outside)
 
 
-def _tile_bytes(series: Series, outputs: int, term_bytes: int) -> int:
+def tile_bytes(series: Series, outputs: int, term_bytes: int) -> int:
     return outputs * (prod(series.boxes) * series.terms * term_bytes + translate.sweep_bytes(series))
 
 
@@ -140,12 +140,12 @@ def expand_tiles(points: Array, weights: Weights, grid: Grid, series: Series, ti
         table.add(points, by_box)
         table.to_lattice(by_box.starts, made[run])
 
-    for run in batches(len(made), _tile_bytes(series, weights.columns, 2 * lattice.dtype.itemsize)):
+    for run in batches(len(made), tile_bytes(series, weights.columns, 2 * lattice.dtype.itemsize)):
         expand_batch(run)
     return made
 
 
-def _evaluator(points: Array, series: Series, output: Output) -> Callable[..., None]:
+def evaluator(points: Array, series: Series, output: Output) -> Callable[..., None]:
     """A function that writes results from a table of Taylor coefficients: those of the sorted points, or of all."""
     tables, outputs = tables_of(series), len(output.factors)
     templates = (*tables.types, series.lattice.dims, points.dtype, output.values.dtype)
@@ -164,7 +164,7 @@ def evaluate_window(
     groups: list[Patches], points: Array, grid: Grid, series: Series, window: Window, output: Output
 ) -> Array:
     boxes, outside = Boxes.of_window(grid, series, window), _outside_list(len(points), window)
-    outputs, evaluate = len(output.factors), _evaluator(points, series, output)
+    outputs, evaluate = len(output.factors), evaluator(points, series, output)
     brick = groups[0].brick if len(groups) == 1 else None
     if brick is None:
         brick = _empty_brick(series, window, outputs // output.variants)
@@ -188,7 +188,7 @@ def evaluate_window(
 def evaluate_tiles(
     around: Neighbourhood, points: Array, grid: Grid, series: Series, tiles: Tiles, output: Output
 ) -> None:
-    outputs, evaluate = len(output.factors), _evaluator(points, series, output)
+    outputs, evaluate = len(output.factors), evaluator(points, series, output)
 
     def evaluate_batch(run: slice) -> None:
         chosen = tiles.select(run)
@@ -198,5 +198,5 @@ def evaluate_tiles(
         table = translate.to_taylor(gathered, (0, 0, 0), output.variants, series, boxes.shape, by_box.starts)
         evaluate(boxes, table, by_box)
 
-    for run in batches(len(tiles.coords), _tile_bytes(series, outputs, grid.lattice.dtype.itemsize)):
+    for run in batches(len(tiles.coords), tile_bytes(series, outputs, grid.lattice.dtype.itemsize)):
         evaluate_batch(run)

@@ -34,6 +34,7 @@ CHECKS: dict[str, Callable[[], Case]] = {
     **{f"gradients {dtype}": partial(gradients.backward, dtype) for dtype in points.EPS},
     "operator dense": partial(matrices.operator, 5, 0.4),
     "operator sparse": partial(matrices.operator, 2, 0.003),
+    "operator expansions": partial(matrices.operator, 1, 0.01, 40_001),
     "scales near": partial(points.scales, "near"),
     "scales hermite-taylor": partial(points.scales, "hermite-taylor"),
     "log 3-D": partial(points.log, 3, offset=0),

@@ -1,4 +1,4 @@
-"""Checks of stored kernel matrices, against a direct sum."""
+"""Checks of `gauss_operator`, against a direct sum."""
 
 import numpy as np
 
@@ -7,10 +7,10 @@ from gpufgt._reference import SpotCheck
 from gpufgt.cli.cases.case import Case
 
 
-def operator(dims: int, bandwidth: float) -> Case:
-    """A wide kernel is stored in strips, and a narrow one as a sparse matrix."""
+def operator(dims: int, bandwidth: float, count: int = 1501) -> Case:
+    """The sizes decide whether the operator keeps a dense matrix, a sparse one or expansions."""
     random = np.random.default_rng(dims)
-    points, weights = random.random((1501, dims)), random.uniform(-0.5, 1, 1501)
+    points, weights = random.random((count, dims)), random.uniform(-0.5, 1, count)
 
     def compute(device: str) -> np.ndarray:
         return gpufgt.gauss_operator(points, bandwidth=bandwidth, device=device) @ weights

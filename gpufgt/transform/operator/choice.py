@@ -8,11 +8,17 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._devices import Device
 from gpufgt._origins import ROUNDING_PER_EPS
+from gpufgt._plan.lattice import AXES
 from gpufgt._points import WHOLE_FLOATS, Points
 from gpufgt.transform.operator.dense import DenseMatrix, dense_bytes
+from gpufgt.transform.operator.fresh import FreshSums
+from gpufgt.transform.operator.pinned import ExpansionPlan
 from gpufgt.transform.operator.sparse import ENTRY_BYTES, ROW_BYTES, ClosePairs
-from gpufgt.transform.operator.unstored import FreshSums
 
+EXPECTED_PRODUCTS = 300
+"""About what a solver takes. It decides whether a GPU is worth starting, and compiled loops worth loading."""
+_FRESH_OVERHEAD = 1.5
+"""A whole transform over the price of its expansions: it also surveys and plans."""
 _QUICK_PRODUCT = 40e3
 """Nanoseconds. The overheads of any other form are as long as this."""
 
@@ -44,9 +50,23 @@ def best_product(
     pairs, rows_cost = ClosePairs(sources, targets, bandwidth, eps), prices.sparse_row * sum(shape) / 2
     entries, room = pairs.estimate(), (memory - ROW_BYTES * sum(shape)) / ENTRY_BYTES
     sparse_cost = prices.sparse * entries + rows_cost if entries <= room else math.inf
-    if sparse_cost < dense_cost and (sparse := pairs.matrix(min(room, dense_cost / prices.sparse), device)):
+    stored_cost, fresh_cost = min(dense_cost, sparse_cost), math.inf
+    if floats and len(bandwidth) <= AXES and _expansions_may_pay(stored_cost, device):
+        plan = ExpansionPlan(*floats, bandwidth, eps, device)
+        if pinned := plan.pinned(min(stored_cost, fresh_cost := _FRESH_OVERHEAD * plan.fresh_cost), memory):
+            return pinned
+    rival = min(dense_cost, fresh_cost)
+    if sparse_cost < rival and (sparse := pairs.matrix(min(room, 2 * rival / prices.sparse), device)):
         return sparse
-    return DenseMatrix(*floats, bandwidth, device) if floats and fits else fresh
+    return DenseMatrix(*floats, bandwidth, device) if floats and fits and dense_cost < fresh_cost else fresh
+
+
+def _expansions_may_pay(stored_cost: float, device: Device) -> bool:
+    """Whether they could beat a stored matrix, and by enough to be worth loading their loops."""
+    machine = device.machine
+    return stored_cost > machine.prices().lattice_call and not machine.numpy_serves(
+        "sums", 1e-9 * EXPECTED_PRODUCTS * stored_cost
+    )
 
 
 def _as_floats(

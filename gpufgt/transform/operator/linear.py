@@ -15,12 +15,10 @@ from gpufgt._plan.costs import Workload
 from gpufgt._points import Axes, Points, read_lengths, read_points
 from gpufgt._stored import public
 from gpufgt._workloads import transform_workload
-from gpufgt.transform.operator.choice import Product, best_product
+from gpufgt.transform.operator.choice import EXPECTED_PRODUCTS, Product, best_product
 from gpufgt.transform.operator.dense import DenseMatrix
 
 _DEFAULT_MEMORY = 1 << 31
-_PRODUCTS = 100
-"""The device is chosen as if for this many."""
 
 
 def gauss_operator(
@@ -45,7 +43,7 @@ def gauss_operator(
     eps : float
         From 1e-12 to 0.1. A solver magnifies the error by about one over its ridge, hence the fine default.
     max_memory : bytes, optional
-        The most that stored matrices may take, for the operator and its adjoint together. The default is 2 GiB.
+        The most that is kept beside the points, for the operator and its adjoint together. The default is 2 GiB.
     device : "auto", "cpu" or "cuda"
 
     Returns
@@ -114,8 +112,10 @@ class GaussOperator(LinearOperator):
     def _device(self) -> Device:
         sources, targets = self._sources.values, (self._targets or self._sources).values
         one = transform_workload(len(sources), len(targets), sources.shape[1], 1, self._eps, "auto")
-        copied = _PRODUCTS * 8 * (len(sources) + len(targets))
-        workload = Workload(lambda costs: _PRODUCTS * one.seconds(costs), copied) if 0 not in self.shape else None
+        copied = EXPECTED_PRODUCTS * 8 * (len(sources) + len(targets))
+        workload = (
+            Workload(lambda costs: EXPECTED_PRODUCTS * one.seconds(costs), copied) if 0 not in self.shape else None
+        )
         return choose_device(self._requested, sources, targets, workload=workload)
 
     @lazy

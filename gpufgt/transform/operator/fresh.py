@@ -1,4 +1,4 @@
-"""Products with no stored matrix: through the transform's own routes."""
+"""Products for which nothing is kept."""
 
 import numpy as np
 
