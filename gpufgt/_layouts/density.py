@@ -85,8 +85,11 @@ class Binning(Protocol):
 
     def log_sums_of_few(
         self, sources: np.ndarray, logs: np.ndarray, targets: np.ndarray, units: np.ndarray, rtol: float
-    ) -> np.ndarray:
-        """Within `rtol`, from the weights' finite logs. Places are (2, k), and `units` (2,) make them bandwidths."""
+    ) -> np.ndarray | None:
+        """Within `rtol`, from the weights' finite logs. None if too many sources matter at each target.
+
+        Places are (2, k), and `units` (2,) make them bandwidths.
+        """
 
 
 class Loops(Protocol):

@@ -56,7 +56,7 @@ class BinnedSum:
 
     def log(self, targets: Array, rtol: float, floor: Array | None = None) -> np.ndarray | None:
         """As `LogSum.evaluate`, at finite targets (d, m). None where that is the faster."""
-        (dimensions, count), device = self._given[0].shape, self._device
+        count, device = self._given[0].shape[1], self._device
         rtol = working_rtol(rtol, count * targets.shape[1])
         if rtol < _FINEST_RTOL or isinstance(device, Staged):
             return None
@@ -65,21 +65,15 @@ class BinnedSum:
             return None
         if (lines := _into_lines(targets := device.asarray(targets, np.float64), count)) is None:
             return None
-        everything.serve(device, "bins")
+        everything.serve(device, "bins")  # The loops count as loaded only now that they will be.
         order, starts = lines
         if (side := self._side(rtol)) is None or not 1 / _FARTHEST < self._total < _FARTHEST:
             return None
-        if (kept := self._latest.get(side)) is None:
-            window = CellWindow(self._origin, self._units / side, self._slope, _SHAPES[dimensions])
-            # Fresh memory is slow to touch, so the first try takes no more than the samples are likely to need.
-            rooms = max(round(2 * self._spread[1] / side**2), _LIKELY_CELLS), MOST_CELLS
-            tries = (loops.cell_moments(self._data, self._weights, window, room) for room in rooms)
-            self._latest = {side: (kept := (window, next(filter(None, tries), None)))}
-        (window, table), targets = kept, targets if order is None else targets.take(order, axis=1)
+        window, table = self._binned(loops, side)
+        targets = targets if order is None else targets.take(order, axis=1)
         with np.errstate(over="ignore", invalid="ignore"):
-            places = (self._flatten(targets) - self._flat_origin) * window.densities[:, None] + np.reshape(
-                window.shape, (2, 1)
-            ) / 2
+            places = (self._flatten(targets) - self._flat_origin) * window.densities[:, None]
+        places += np.reshape(window.shape, (2, 1)) / 2
         if table is None or not -_FARTHEST < places.min() <= places.max() < _FARTHEST:
             return None
 
@@ -98,6 +92,17 @@ class BinnedSum:
             logs[order] = logs.copy()
         return logs
 
+    def _binned(self, loops: Binning, side: float) -> tuple[CellWindow, CellMoments | None]:
+        """Only the latest side's moments are kept."""
+        if (kept := self._latest.get(side)) is None:
+            window = CellWindow(self._origin, self._units / side, self._slope, _SHAPES[len(self._widths)])
+            # Fresh memory is slow to touch, so the first try takes no more than the samples are likely to need.
+            rooms = max(round(2 * self._spread[1] / side**2), _LIKELY_CELLS), MOST_CELLS
+            tries = (loops.cell_moments(self._data, self._weights, window, room) for room in rooms)
+            kept = window, next(filter(None, tries), None)
+            self._latest = {side: kept}
+        return kept
+
     def _rows_that_matter(
         self, loops: Binning, window: CellWindow, table: CellMoments, side: float, places: np.ndarray, rtol: float
     ) -> np.ndarray:
@@ -113,17 +118,17 @@ class BinnedSum:
         return rows if self._weights is None else rows[self._weights[rows] > 0]
 
     def _sum_rows(self, loops: Binning, rows: np.ndarray, targets: np.ndarray, rtol: float) -> np.ndarray:
+        """The logs from these samples alone, by the fastest of three ways that takes them."""
         data, weights = self._data[:, rows], None if self._weights is None else self._weights[rows]
-        if len(rows) > _MOST_RIVALS and not self._fine:
-            edge = BinnedSum(data, weights, self._widths, self._slope, self._device, fine=True)
-            if (found := edge.log(targets, rtol)) is not None:
-                return found
-        sources, targets = self._flatten(data), self._flatten(targets)
-        logs = np.zeros(len(rows)) if weights is None else np.log(weights)
-        if min(len(rows), 100 * targets.shape[1]) <= _MOST_RIVALS:
-            return loops.log_sums_of_few(sources, logs, targets, self._units, rtol)
-        axes = slice(-len(self._widths), None)  # Beyond a sharp edge, targets must share their exponentials too.
-        return LogSum(sources[axes].T, logs, self._widths, self._device, logs=True).evaluate(targets[axes].T, rtol)
+        logs, found = np.zeros(len(rows)) if weights is None else np.log(weights), None
+        if len(rows) <= _MOST_RIVALS:
+            found = loops.log_sums_of_few(self._flatten(data), logs, self._flatten(targets), self._units, rtol)
+        elif not self._fine:
+            found = BinnedSum(data, weights, self._widths, self._slope, self._device, fine=True).log(targets, rtol)
+        if found is not None:
+            return found
+        sources, targets = (self._flatten(each)[-len(data) :].T for each in (data, targets))
+        return LogSum(sources, logs, self._widths, self._device, logs=True).evaluate(targets, rtol)
 
     def _side(self, rtol: float) -> float | None:
         """The side of a cell, in bandwidths. None if the samples would fill too many, or lie outside the window."""

@@ -22,7 +22,7 @@ _EDGE_LOG = -8.0  # a grid ends where the outermost kernel has fallen this far: 
 _BULK, _FENCE = 0.9, 4.0  # samples count as far out beyond this many lengths of the range that holds the bulk
 _MOST_LEFT_OUT = 0.005  # of the weight, at each end of each axis
 _FAINT = 1e-6  # of the mean weight: such samples together hold too little to show
-_PROBES, _PROBED_WEIGHTS, _HEAVIEST_SKIPPED = 2048, 1 << 15, 0.01
+_PROBES, _PROBED_WEIGHTS, _MOST_SAMPLING_ERROR = 2048, 1 << 15, 0.03
 
 
 def grid_axes(terms: Terms, size: Any, extent: Any) -> list[np.ndarray]:
@@ -99,7 +99,8 @@ def _default_extent(terms: Terms, origin: np.ndarray) -> np.ndarray:
         sizes = sizes if math.isclose(log_sum(sizes), 0, abs_tol=1e-9) else normalize(sizes)
         # Cumulating every weight would take longer than the grid, so probes come from a share of the samples.
         step = len(sizes) // _PROBED_WEIGHTS + 1
-        step = step if float(sizes.max()) * step < _HEAVIEST_SKIPPED else 1
+        if abs(step * float(sizes[::step].sum()) - 1) > _MOST_SAMPLING_ERROR:
+            step = 1
         totals = sizes[::step].cumsum()
         probes = step * xp.searchsorted(totals[:-1], totals[-1] * xp.asarray(shares))
 

@@ -63,6 +63,12 @@ def test_far_beyond_a_long_sharp_edge():
         gpufgt.set_num_threads(threads)
 
 
+def test_a_crowd_that_every_target_needs():
+    data, targets = RandomState(0).randn(2, 8000) / 100, mesh([-20, -20], [20, 20], 40)
+    found = gaussian_kde(data, covariance=np.eye(2)).logpdf(targets)
+    assert_logs_close(found[::67], log_density(data.T, targets.T[::67], 1))
+
+
 def test_a_table_with_bounds_and_a_period():
     random = RandomState(0)
     table = pd.DataFrame({"x": random.exponential(size=140_000), "y": random.vonmises(3, 30, 140_000)})

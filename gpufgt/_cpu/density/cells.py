@@ -14,7 +14,7 @@ from gpufgt._layouts.density import MOST_CELLS, ORDER, CellMoments, CellWindow
 from gpufgt._threads import run_chunks, run_jobs
 
 _NO_WEIGHTS = np.empty(0)
-_BLOCK, _AHEAD = 256, 8
+_BLOCK, _AHEAD = 1024, 16
 _MOST_PARTS = 16
 _SAMPLES_A_PART = {1: 1 << 18, 2: 1 << 19}  # by dimension: each part fills a table of its own
 _POWER_LANES = np.array([1.0, 0, 1, 0, 0, 1, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1])

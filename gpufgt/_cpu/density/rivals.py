@@ -16,16 +16,17 @@ from gpufgt._threads import run_chunks
 _DEEPEST = 48
 _LEAF_PAIRS = 1024  # below this, halving a box costs more than the pairs that it spares
 _TARGETS_AT_ONCE = 1 << 13
-_FEW_SAMPLES = 32.0
+_FEW_SAMPLES = 32.0  # to take so many needlessly costs less than to look closer
+_MOST_PAIRS, _MOST_PAIRS_A_TARGET = 3_000_000, 2000  # beyond these, the routes of any log sum are faster
 _LOG2_E = math.log2(math.e)
 
 
 def log_sums_of_few(
     sources: np.ndarray, logs: np.ndarray, targets: np.ndarray, units: np.ndarray, rtol: float
-) -> np.ndarray:
-    found = np.empty((2, targets.shape[1]))
+) -> np.ndarray | None:
+    found = np.full((2, targets.shape[1]), np.nan)
     _walk_all(sources, logs, targets, units, rtol, 0.0, np.empty(0), found)
-    return found[0] + np.log(found[1])
+    return None if np.isnan(found[1]).any() else found[0] + np.log(found[1])
 
 
 def cells_that_matter(
@@ -88,7 +89,7 @@ def _walk(
 ) -> None:
     """With a `side`, the sources are cells, those that matter get -1 in `unmarked`, and twice `rtol` is left out."""
     count, stride, waiting = len(logs), places.shape[1], 1
-    margin = math.log(count / rtol)
+    margin, pairs_left = math.log(count / rtol), _MOST_PAIRS + _MOST_PAIRS_A_TARGET * len(order)
     _push(boxes, 0, 0, len(order), 0, count, 0)
     while waiting:
         waiting -= 1
@@ -166,6 +167,9 @@ def _walk(
                     else:
                         simd.put(unmarked, simd.item(rivals, last + at), -1.0)
         else:
+            pairs_left -= (stop - start) * (end - last)
+            if pairs_left < 0:
+                return
             for target in range(start, stop, 4):
                 xs, ys = simd.load(places, target), simd.load(places, stride + target)
                 tops, sums = simd.splat(terms, LOWEST), simd.splat(terms, 0.0)
