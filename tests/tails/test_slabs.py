@@ -7,8 +7,9 @@ from gpufgt._arrays import to_host
 from gpufgt._devices import CPU, choose_device
 from gpufgt.transform.tails import passes
 from gpufgt.transform.tails.logarithm import LogSum
+from gpufgt.transform.tails.peak import peak_bound
 from gpufgt.transform.tails.slabs import Slabs
-from tests.reference import assert_logs, assert_within, direct_logs, direct_sum, peak
+from tests.reference import assert_logs, assert_within, direct_logs, direct_sum
 from tests.tails.clouds import cloud
 
 BANDWIDTH = np.array([0.5, 0.2, 0.6, 0.4])
@@ -19,11 +20,11 @@ def test_sums_are_within_their_error(device, kind, gradient):
     rng, there = np.random.default_rng(0), choose_device(device)
     points, heights = cloud(kind, rng, 120, 4), rng.random(120)
     targets, bandwidth = points[:40] + 0.1 * rng.standard_normal((40, 4)), 3 * BANDWIDTH
-    slabs = Slabs(
-        *map(there.asarray, (points, heights)), bandwidth, there, there.asarray(targets), 1e-6, 1e-8, gradient
-    )
+    highest = peak_bound(points, heights, bandwidth, CPU)
+    terms = there.asarray(points), there.asarray(heights), bandwidth, there
+    slabs = Slabs(*terms, there.asarray(targets), 1e-6, 1e-8, highest, gradient)
     got, (values, slopes) = to_host(slabs.sums()), direct_sum(points, targets, heights, bandwidth)
-    error = 1e-8 * peak(points, heights, bandwidth) + slabs.relative_error * values
+    error = 1e-8 * highest + slabs.relative_error * values
     assert_within(got[:, :1], values, error)
     if gradient:
         assert_within(got[:, 1:], slopes[:, 0], error / bandwidth)

@@ -14,7 +14,7 @@ from gpufgt._cpu import ledger, simd
 from gpufgt._cpu.jit import bare, inline
 from gpufgt._cpu.simd import item, load, put, store
 from gpufgt._cpu.tails import teams
-from gpufgt._cpu.tails.teams import BATCH, CORNERS, LEAST_FAINT, PITCH, SKIPPED, TEAM, WIDEST, rounding_share
+from gpufgt._cpu.tails.teams import BATCH, CORNERS, LEAST_FAINT, SKIPPED, TEAM, WIDEST, rounding_share
 from gpufgt._cpu.tails.tree import NO_ROWS, child_entry, kd_order, nearest_squares, power_above, unpack
 from gpufgt._cpu.tails.tree_log import LoneWalks
 from gpufgt._layouts.tails import (
@@ -63,7 +63,7 @@ def log_sums(
     def job(number: int, scratch: _Scratch) -> None:
         packs.sum_run(order[number * length : (number + 1) * length], scratch)
 
-    run_jobs(job, -(-len(targets) // length), lambda: _new_scratch(len(unit)))
+    run_jobs(job, -(-len(targets) // length), lambda: _new_scratch(tree))
     return lone.out
 
 
@@ -100,14 +100,12 @@ class _Scratch(NamedTuple):
     bounds: np.ndarray
 
 
-def _new_scratch(dimensions: int) -> _Scratch:
-    arrays = []
-    for dtype in map(np.dtype, (np.float32, np.float64)):
-        batch = simd.aligned((2 * dimensions + 3) * PITCH, dtype)
-        batch[(dimensions + 1) * PITCH + BATCH] = -np.inf
-        arrays += [batch, simd.aligned((PITCH + 1) * TEAM, dtype)]
-    lists = np.empty((2, PITCH), np.int32)
-    return _Scratch(*arrays, *lists, np.empty(2 * STACK, np.int64), np.empty(FANOUT))
+def _new_scratch(tree: TreeGeometry) -> _Scratch:
+    dimensions, root = len(tree.low) - 1, tree.starts[-1]
+    scaled = not tree.low[-1, root] == 1 == tree.high[-1, root]
+    batches = *teams.new_batch(dimensions, scaled, np.float32), *teams.new_batch(dimensions, scaled, np.float64)
+    chosen, faint = np.empty((2, BATCH + 8), np.int32)
+    return _Scratch(*batches, chosen, faint, np.empty(2 * STACK, np.int64), np.empty(FANOUT))
 
 
 def _widest_squares(offsets: np.ndarray) -> np.ndarray:
@@ -251,7 +249,7 @@ def _walk_together(
     """Fill in the teams' sums, and return the largest sharpness met. `stack` holds entries, then who asks for each."""
     dimensions, nodes, root = len(unit), low.shape[1], item(starts, len(starts) - 1)
     rows = dimensions + 1 if sums.shape[1] > teams.PULLS // TEAM + 1 else 0
-    scaled = item(low, dimensions * nodes + root) != 1 or item(high, dimensions * nodes + root) != 1
+    scaled = fine_batch.shape[1] > dimensions + 3
     log_total = item(log_masses, root) - heaviest
     # Running means of the share of sources that a box drops, and of those for which float32 is too rough.
     dropped, too_rough, turns, sharpest, waiting = 1.0, 0.0, 0, 0.0, 1
@@ -288,16 +286,17 @@ def _walk_together(
                     waiting += 1
             continue
 
-        first_leaf, weights = index << FANOUT_BITS * level, (dimensions + 2) * PITCH
+        first_leaf = index << FANOUT_BITS * level
         count = LEAF if whole else min(FANOUT, len(points) - first_leaf) * LEAF
-        for place in range(0, count, 4):
-            simd.short_loop()
-            own = simd.splat(log_weights, -np.inf) if whole else load(log_weights, first_leaf * LEAF + place)
-            store(fine_batch, weights + place, own - heaviest)
-        if whole:  # A node whose points all coincide counts as one point.
-            put(fine_batch, weights, item(log_masses, node) - heaviest)
-        for place in range(0, count, LEAF):
-            teams.stage_leaf(points, first_leaf + place // LEAF, centre, unit, scaled, place, rough_batch, fine_batch)
+        for tile in range(count // LEAF):
+            weights = (tile * fine_batch.shape[1] + dimensions + 2) * LEAF
+            for lane in range(0, LEAF, 4):
+                simd.short_loop()
+                own = load(log_weights, (first_leaf + tile) * LEAF + lane) - heaviest
+                store(fine_batch, weights + lane, simd.splat(own, -np.inf) if whole else own)
+            if whole:  # A node whose points all coincide counts as one point.
+                put(fine_batch, weights, item(log_masses, node) - heaviest)
+            teams.stage_leaf(points, first_leaf + tile, centre, unit, scaled, tile, rough_batch, fine_batch)
         sharpness = item(high, dimensions * nodes + node)
         sharpest = max(sharpest, sharpness)
 
@@ -322,7 +321,7 @@ def _walk_together(
                     simd.short_loop()
                     store(chosen, place, load(listed_lanes, 0) + np.float32(place))
             batch = team, dimensions, scaled, rows, left_out, first_leaf * LEAF, budget, own_sums
-            if crudes or (found and (too_rough < 0.7 or turns % 7 == 0)):
+            if crudes or (found and (too_rough < 0.7 or turns % 15 == 0)):
                 rough = rough_batch, rough_features, rough_terms, chosen, found, faint, crudes
                 found = teams.add_rough_terms(*rough, *batch, sharpness, rounding, depth)
                 too_rough = 0.75 * too_rough + 0.25 * found / count

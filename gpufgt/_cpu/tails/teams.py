@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpufgt._cpu import fours, simd
-from gpufgt._cpu.jit import bare, inline
+from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._cpu.simd import item, load, put, store
 from gpufgt._cpu.tails.tree_sums import ROUGH_TOLERANCE
 from gpufgt._cpu.tails.vectors import count_bits, logs_below, negative_lanes, powers_above
@@ -21,9 +21,9 @@ from gpufgt._layouts.tails import FANOUT, LEAF
 
 TEAM = 16
 BATCH = FANOUT * LEAF
-PITCH = BATCH + 16
-"""A batch has rows this long: d of offsets times sharpness, then sharpness, heights, log weights and, with scales,
-d of plain offsets. The source at BATCH has no weight, and pads every list to a multiple of four."""
+"""A batch has a tile for each leaf. Its rows are d of offsets times sharpness; then sharpness, heights and log weights;
+and with scales d of plain offsets. Source BATCH has no weight, and pads every list to a multiple of four."""
+_SPARE = (BATCH + 1) * TEAM  # in the terms, after those of every source
 
 # The rows of a team's sums, which have a lane for each member. Totals and errors are in units of 2^TOP.
 TOP = 0
@@ -47,6 +47,7 @@ LEAST_FAINT, SKIPPED, WIDEST = range(3)
 """The least of FAINT; what has been skipped, in units of that, and not yet taken from ROOM; and the largest |t|^2."""
 CORNERS = 3
 
+_ROWS_AT_ONCE = 72
 _FARTHEST = 1e12  # a term from this far is zero, and its square fits in float32
 _LOWEST_HEIGHT, _HIGHEST_SHIFT = -1e30, 1e35  # in float32, so that their sum is never NaN
 _ROUGH_BITS = 2e-5  # the error of the float32 exponentials and of their sums
@@ -60,6 +61,14 @@ def rounding_share(dimensions: int, dtype: type[np.floating]) -> float:
     return (dimensions + 6) * float(np.finfo(dtype).eps) / 2 + (dimensions + 9) * 2.0**-53
 
 
+def new_batch(dimensions: int, scaled: bool, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
+    """A batch (tiles, rows, LEAF), and room for its terms."""
+    shape = FANOUT + 1, (1 + scaled) * dimensions + 3, LEAF
+    batch = simd.aligned(math.prod(shape), np.dtype(dtype)).reshape(shape)
+    batch[-1, dimensions + 1] = -np.inf
+    return batch, simd.aligned(_SPARE + TEAM, np.dtype(dtype))
+
+
 @inline
 def stage_leaf(
     points: np.ndarray,
@@ -67,28 +76,28 @@ def stage_leaf(
     centre: np.ndarray,
     unit: np.ndarray,
     scaled: bool,
-    place: int,
+    tile: int,
     rough: np.ndarray,
     fine: np.ndarray,
 ) -> None:
-    """Write a leaf to both batches from `place` on. The log weights must be in the float64 one already."""
-    dimensions = len(unit)
-    plain, first = (dimensions + 3) * PITCH * scaled, leaf * (dimensions + 1) * LEAF
+    """Write a leaf to a tile of both batches. The log weights must be in the float64 one already."""
+    dimensions, place = len(unit), tile * fine.shape[1] * LEAF
+    plain, first = (dimensions + 3) * LEAF * scaled, leaf * (dimensions + 1) * LEAF
     for lane in range(0, LEAF, 4):
         simd.short_loop()
-        sharpness, at = load(points, first + dimensions * LEAF + lane), dimensions * PITCH + place + lane
+        sharpness, at = load(points, first + dimensions * LEAF + lane), place + dimensions * LEAF + lane
         store(fine, at, sharpness)
         store(rough, at, sharpness)
-        store(fine, at + PITCH, load(fine, at + 2 * PITCH))
-        store(rough, at + 2 * PITCH, simd.maximum(load(fine, at + 2 * PITCH), _LOWEST_HEIGHT))
-    heights = (dimensions + 1) * PITCH + place
+        store(fine, at + LEAF, load(fine, at + 2 * LEAF))
+        store(rough, at + 2 * LEAF, simd.maximum(load(fine, at + 2 * LEAF), _LOWEST_HEIGHT))
+    heights = place + (dimensions + 1) * LEAF
     for axis in range(dimensions):
         here, factor = item(centre, axis), item(unit, axis)
         for lane in range(0, LEAF, 4):
             simd.short_loop()
-            offsets, at = (load(points, first + axis * LEAF + lane) - here) * factor, axis * PITCH + place + lane
+            offsets, at = (load(points, first + axis * LEAF + lane) - here) * factor, place + axis * LEAF + lane
             offsets = simd.minimum(simd.maximum(offsets, -_FARTHEST), _FARTHEST)
-            sharpened = offsets * load(fine, heights - PITCH + lane)
+            sharpened = offsets * load(fine, heights - LEAF + lane)
             store(rough, plain + at, offsets)
             store(rough, at, sharpened)
             store(fine, at, sharpened)
@@ -117,20 +126,20 @@ def choose_sources(
     From 1 up they are listed as `crude`, and from 2^crude_bits up as `chosen`. Returns the length of `chosen`, that
     of `crude`, and a bound on the sum of the rest.
     """
-    found, crudes, skipped, plain = 0, 0, simd.splat(batch, 0.0), (dimensions + 3) * PITCH * scaled
+    found, crudes, skipped, plain = 0, 0, simd.splat(batch, 0.0), (dimensions + 3) * LEAF * scaled
     shifts, places = simd.splat(batch, min(shift, _HIGHEST_SHIFT)), simd.splat(batch, 0.0)
-    for first in range(0, count, LEAF):
+    for first in range(0, count * batch.shape[1], LEAF * batch.shape[1]):
         squares = fours.zeros(batch)
         for axis in range(dimensions):
             simd.short_loop()
             low, high = item(corners, first_corner + axis), item(corners, first_corner + dimensions + axis)
-            a, b, c, d = fours.load(batch, plain + axis * PITCH + first, 8)
+            a, b, c, d = fours.load(batch, plain + axis * LEAF + first, 8)
             a, b = a - simd.minimum(simd.maximum(a, low), high), b - simd.minimum(simd.maximum(b, low), high)
             c, d = c - simd.minimum(simd.maximum(c, low), high), d - simd.minimum(simd.maximum(d, low), high)
             squares = squares[0] + a * a, squares[1] + b * b, squares[2] + c * c, squares[3] + d * d
         for part in range(4):
-            at = dimensions * PITCH + first + 8 * part
-            bounds = load(batch, at + 2 * PITCH) + shifts - squares[part] * load(batch, at)
+            at = dimensions * LEAF + first + 8 * part
+            bounds = load(batch, at + 2 * LEAF) + shifts - squares[part] * load(batch, at)
             skipped += simd.where_less(0.0, bounds, 0.0, powers_above(bounds))
             faint, slight = negative_lanes(bounds), negative_lanes(bounds - crude_bits)
             store(chosen, found, load(listed_lanes, 8 * (slight ^ 255)) + places)
@@ -140,9 +149,17 @@ def choose_sources(
 
 
 @inline
-def _four(sources: np.ndarray, slot: int, stride: int) -> tuple[int, int, int, int]:
+def _in_terms(sources: np.ndarray, slot: int) -> tuple[int, ...]:
+    """Where the terms of four listed sources begin."""
     a, b, c, d = fours.items(sources, slot, 1)
-    return np.int64(a) * stride, np.int64(b) * stride, np.int64(c) * stride, np.int64(d) * stride  # type: ignore[return-value]
+    return int64(a) * TEAM, int64(b) * TEAM, int64(c) * TEAM, int64(d) * TEAM
+
+
+@inline
+def _in_batch(batch: np.ndarray, sources: np.ndarray, slot: int) -> tuple[int, ...]:
+    """Where four listed sources lie in the first rows of their tiles."""
+    (a, b, c, d), more = fours.items(sources, slot, 1), batch.shape[1] - 1
+    return a + (a & -LEAF) * more, b + (b & -LEAF) * more, c + (c & -LEAF) * more, d + (d & -LEAF) * more
 
 
 @inline
@@ -152,25 +169,64 @@ def _pad(sources: np.ndarray, count: int) -> None:
 
 
 @inline
-def _exponents(
-    batch: np.ndarray,
-    four: tuple[int, ...],
-    features: np.ndarray,
-    first: int,
-    dimensions: int,
-    scaled: bool,
-    near: Any,
-    far: Any,
+def _products(
+    batch: np.ndarray, four: tuple[int, ...], features: np.ndarray, first: int, start: int, stop: int, sums: Any
 ) -> tuple[Any, Any]:
-    """The matrix product, for four sources and two vectors of members, whose shifts are `near` and `far`."""
-    a, b, c, d = fours.items(batch, (dimensions + 1) * PITCH, four)
-    left, right = (near + a, near + b, near + c, near + d), (far + a, far + b, far + c, far + d)
-    for axis in range(dimensions + scaled):
+    """Add some rows of the matrix product to the `sums` of four sources at two vectors of members."""
+    left, right = sums
+    for axis in range(start, stop):
         simd.short_loop()
-        factors = fours.items(batch, axis * PITCH, four)
+        factors = fours.items(batch, axis * LEAF, four)
         left = fours.add_products(left, factors, load(features, first + axis * TEAM))
         right = fours.add_products(right, factors, load(features, first + axis * TEAM + simd.lanes(batch)))
     return left, right
+
+
+@inline
+def _start_product(
+    batch: np.ndarray, sources: np.ndarray, count: int, features: np.ndarray, first: int, rows: int, terms: np.ndarray
+) -> int:
+    """Leave in `terms` the product's leading rows, in steps that fit the fastest cache. Returns how many those are."""
+    _pad(sources, count)
+    lanes, done = simd.lanes(batch), 0
+    while rows - done > _ROWS_AT_ONCE:
+        for step in range(-(-count // 4) * (TEAM // (2 * lanes))):
+            slot, lane = 4 * step if lanes == 8 else 4 * (step >> 1), 0 if lanes == 8 else 8 * (step & 1)
+            at, sums = _in_terms(sources, slot), (fours.zeros(terms), fours.zeros(terms))
+            if done:
+                sums = fours.load(terms, lane, at), fours.load(terms, lane + lanes, at)
+            four = _in_batch(batch, sources, slot)
+            left, right = _products(batch, four, features, first + lane, done, done + _ROWS_AT_ONCE, sums)
+            fours.store(terms, lane, at, left)
+            fours.store(terms, lane + lanes, at, right)
+        done += _ROWS_AT_ONCE
+    return done
+
+
+@inline
+def _exponents(
+    batch: np.ndarray,
+    sources: np.ndarray,
+    slot: int,
+    features: np.ndarray,
+    first: int,
+    lane: int,
+    dimensions: int,
+    done: int,
+    rows: int,
+    terms: np.ndarray,
+    near: Any,
+    far: Any,
+) -> tuple[Any, Any]:
+    """Finish the product for four listed sources and two vectors of members, whose shifts are `near` and `far`."""
+    four = _in_batch(batch, sources, slot)
+    a, b, c, d = fours.items(batch, (dimensions + 1) * LEAF, four)
+    left, right = (near + a, near + b, near + c, near + d), (far + a, far + b, far + c, far + d)
+    if done:
+        at, ones = _in_terms(sources, slot), simd.splat(terms, 1.0)
+        left = fours.add_products(left, fours.load(terms, lane, at), ones)
+        right = fours.add_products(right, fours.load(terms, lane + simd.lanes(terms), at), ones)
+    return _products(batch, four, features, first + lane, done, rows, (left, right))
 
 
 @inline
@@ -190,11 +246,11 @@ def _add_terms(
     _pad(sources, count)
     for lane in range(0, TEAM, lanes):
         store(terms, BATCH * TEAM + lane, simd.splat(terms, -np.inf))
-        store(terms, PITCH * TEAM, load(sums, TOP + lane))  # only float64 exponents have yet to lose their tops
-        tops, totals = load(terms, PITCH * TEAM), fours.zeros(terms)
+        store(terms, _SPARE, load(sums, TOP + lane))  # only float64 exponents have yet to lose their tops
+        tops, totals = load(terms, _SPARE), fours.zeros(terms)
         for slot in range(0, count, 4):
             simd.short_loop()
-            four = _four(sources, slot, TEAM)
+            four = _in_terms(sources, slot)
             a, b, c, d = fours.load(terms, lane, four)
             if lanes == 4:
                 a, b, c, d = a - tops, b - tops, c - tops, d - tops
@@ -209,8 +265,8 @@ def _add_terms(
             pulls = fours.zeros(terms)
             for slot in range(0, count, 4):
                 simd.short_loop()
-                a, b, c, d = fours.load(terms, lane, _four(sources, slot, TEAM))
-                e, f, g, h = fours.items(batch, row * PITCH, _four(sources, slot, 1))
+                a, b, c, d = fours.load(terms, lane, _in_terms(sources, slot))
+                e, f, g, h = fours.items(batch, row * LEAF, _in_batch(batch, sources, slot))
                 pulls = pulls[0] + a * e, pulls[1] + b * f, pulls[2] + c * g, pulls[3] + d * h
             store(sums, _NEW + lane, (pulls[0] + pulls[1]) + (pulls[2] + pulls[3]))
             for part in range(lane, lane + lanes, 4):
@@ -257,17 +313,18 @@ def add_rough_terms(
         )
         limit = top + below
         margin = (simd.maximum(limit, 0.0 - limit) + own * (4 * sharpest) + 1.5 * depth) * rounding + _ROUGH_BITS
-        store(terms, PITCH * TEAM + lane, simd.minimum(margin - limit - own * (0.0 if scaled else 1.0), _HIGHEST_SHIFT))
+        store(terms, _SPARE + lane, simd.minimum(margin - limit - own * (0.0 if scaled else 1.0), _HIGHEST_SHIFT))
         gap = simd.minimum(margin * math.log(2), 0.5)
         store(sums, GAP + lane, gap)
         store(sums, _UNITS + lane, powers_above(below) * (1.0 - gap))
-    first, near, far = team * (dimensions + 1) * TEAM, load(terms, PITCH * TEAM), load(terms, PITCH * TEAM + 8)
+    first, near, far = team * (dimensions + 1) * TEAM, load(terms, _SPARE), load(terms, _SPARE + 8)
+    length = dimensions + scaled
 
     if crudes:
-        _pad(faint, crudes)
+        done = _start_product(batch, faint, crudes, features, first, length, terms)
         ours = theirs = simd.splat(terms, 0.0)
         for slot in range(0, crudes, 4):
-            left, right = _exponents(batch, _four(faint, slot, 1), features, first, dimensions, scaled, near, far)
+            left, right = _exponents(batch, faint, slot, features, first, 0, dimensions, done, length, terms, near, far)
             ours += (powers_above(left[0]) + powers_above(left[1])) + (powers_above(left[2]) + powers_above(left[3]))
             theirs += (powers_above(right[0]) + powers_above(right[1])) + (
                 powers_above(right[2]) + powers_above(right[3])
@@ -289,13 +346,13 @@ def add_rough_terms(
     if not count:
         return 0
 
-    _pad(chosen, count)
+    done = _start_product(batch, chosen, count, features, first, length, terms)
     faints = rest = 0
     for slot in range(0, count, 4):
-        four = _four(chosen, slot, 1)
-        left, right = _exponents(batch, four, features, first, dimensions, scaled, near, far)
-        fours.store(terms, 0, _four(chosen, slot, TEAM), left)
-        fours.store(terms, 8, _four(chosen, slot, TEAM), right)
+        four = fours.items(chosen, slot, 1)
+        left, right = _exponents(batch, chosen, slot, features, first, 0, dimensions, done, length, terms, near, far)
+        fours.store(terms, 0, _in_terms(chosen, slot), left)
+        fours.store(terms, 8, _in_terms(chosen, slot), right)
         for part in range(4):
             is_faint = negative_lanes(simd.maximum(left[part], right[part])) == 255
             put(faint, faints, four[part])
@@ -328,14 +385,17 @@ def add_fine_terms(
     sums: np.ndarray,
 ) -> None:
     """Sum the chosen sources in float64, and raise the tops to the largest exponents met."""
-    _pad(chosen, count)
-    for lane in range(0, TEAM, 8):
-        first, sign = team * (dimensions + 1) * TEAM + lane, 0.0 if scaled else -1.0
-        near, far = load(sums, OWN + lane) * sign, load(sums, OWN + lane + 4) * sign
-        for slot in range(0, count, 4):
-            left, right = _exponents(batch, _four(chosen, slot, 1), features, first, dimensions, scaled, near, far)
-            fours.store(terms, lane, _four(chosen, slot, TEAM), left)
-            fours.store(terms, lane + 4, _four(chosen, slot, TEAM), right)
+    first, length, sign = team * (dimensions + 1) * TEAM, dimensions + scaled, 0.0 if scaled else -1.0
+    done = _start_product(batch, chosen, count, features, first, length, terms)
+    for slot in range(0, count, 4):
+        for lane in range(0, TEAM, 8):
+            simd.short_loop()
+            near, far = load(sums, OWN + lane) * sign, load(sums, OWN + lane + 4) * sign
+            left, right = _exponents(
+                batch, chosen, slot, features, first, lane, dimensions, done, length, terms, near, far
+            )
+            fours.store(terms, lane, _in_terms(chosen, slot), left)
+            fours.store(terms, lane + 4, _in_terms(chosen, slot), right)
     _leave_out(left_out, team * TEAM, place, terms)
     tops = fours.load(sums, TOP, 4)
     for slot in range(count):

@@ -16,6 +16,7 @@ NO_ROWS = np.empty(0, np.int64)
 _SAMPLES = 16
 _ROW_MASK = 0xFFFFFFFF
 _SUBTREE = 1 << 15  # a compact copy of this many points stays in cache while one thread orders them
+_COPIED_AXES = 24  # with more, the cuts read too little of a point for the copy to pay
 
 
 def kd_order(points: np.ndarray, unit: np.ndarray, scales: np.ndarray | None, finest: int) -> np.ndarray:
@@ -29,12 +30,14 @@ def kd_order(points: np.ndarray, unit: np.ndarray, scales: np.ndarray | None, fi
 
     def finish_run(run: int) -> None:
         piece = keys[run * span : (run + 1) * span]
-        rows, own_keys, own_span = piece & _ROW_MASK, np.arange(len(piece), dtype=np.int64), span
-        own_points, own_scales = points.take(rows, axis=0), scales[rows] if len(scales) else scales
+        rows, own_points, own_scales, own_keys, own_span = piece & _ROW_MASK, points, scales, piece, span
+        if is_copied := points.shape[1] <= _COPIED_AXES:
+            own_points, own_scales = points.take(rows, axis=0), scales[rows] if len(scales) else scales
+            own_keys = np.arange(len(piece), dtype=np.int64)
         while own_span > finest:
             _halve(own_points, unit, own_scales, own_keys, own_span)
             own_span //= 2
-        piece[:] = rows.take(own_keys & _ROW_MASK)
+        piece[:] = rows.take(own_keys & _ROW_MASK) if is_copied else own_keys & _ROW_MASK
 
     while span > _SUBTREE:
         run_jobs(halve_run, -(-count // span))
@@ -59,7 +62,7 @@ def gather_leaves(
     blocks = simd.aligned(leaves * rows * LEAF, np.dtype(np.float64), zeroed=False).reshape(leaves, rows, LEAF)
     low, high = np.empty((rows, leaves)), np.empty((rows, leaves))
     arrays = frozen(points), frozen(NOTHING if scales is None else scales), order, blocks, low, high
-    run_chunks(lambda start, stop: _gather_leaves(*arrays, start, stop), leaves, _SUBTREE // LEAF)
+    run_chunks(lambda start, stop: _gather_leaves(*arrays, start, stop), leaves, _SUBTREE // LEAF * 4 // max(rows, 4))
     return blocks, low, high
 
 
@@ -101,8 +104,8 @@ def _write_keys(
         middle = max(min(a, b), min(max(a, b), c))
         for place in range(start, start + count):
             simd.short_loop()
-            if span > _SUBTREE:
-                simd.prefetch_row(values, simd.item(keys, min(place + 32, len(keys) - 1)) & _ROW_MASK, stride)
+            if span > _SUBTREE or stride > _COPIED_AXES:
+                simd.prefetch(values, (simd.item(keys, min(place + 32, len(keys) - 1)) & _ROW_MASK) * stride + column)
             row = simd.item(keys, place) & _ROW_MASK
             offset = np.float32((simd.item(values, row * stride + column) - middle) * factor)
             bits = np.int64(offset.view(np.int32))

@@ -143,11 +143,10 @@ class FastPasses:
         walk *= self._domain.tree.walked_share(trials, logs, rtol)
         if may_cut and _SLAB_POINTS * slab < walk:
             # Nearly all the targets should pass, and the rest have few pairs that matter.
-            lowest = math.exp(np.sort(to_host(logs))[len(logs) // 8] - self._log_heaviest - 2)
-            eps = max(rtol * lowest / self._peak, 3 * FINEST_PLAIN_EPS)
-            slabs = Slabs(
-                self._terms.sources, self._heights, self._bandwidth, self._device, targets, rtol, eps, gradient
-            )
+            lowest = math.exp(np.sort(to_host(logs))[len(logs) // 8] - self._log_heaviest - 1)
+            eps = min(max(rtol * lowest / self._peak, 3 * FINEST_PLAIN_EPS), rtol)
+            terms = self._terms.sources, self._heights, self._bandwidth, self._device
+            slabs = Slabs(*terms, targets, rtol, eps, self._peak, gradient)
             if 1e9 * slabs.seconds() < min(walk * self._certified_share(logs, rtol, eps), direct):
                 sums = slabs.sums()
                 return _FastPass(sums, eps * self._peak + slabs.relative_error * sums[:, 0])

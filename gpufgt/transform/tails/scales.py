@@ -66,9 +66,9 @@ def check_scales(value: Any, count: int, bandwidth: np.ndarray, name: str) -> Ar
     return scales
 
 
-def _plain_eps(wanted: float) -> float:
-    """The eps to ask of a plain transform: a power of ten, so that bands share their plans."""
-    return FINEST_PLAIN_EPS * 10 ** min(math.floor(math.log10(max(wanted / FINEST_PLAIN_EPS, 1.0))), 10)
+def plain_eps(wanted: float) -> float:
+    """The eps to ask of a plain transform: rounded down to a few values, so that many share their plans."""
+    return FINEST_PLAIN_EPS * 10 ** (min(math.floor(2 * math.log10(max(wanted / FINEST_PLAIN_EPS, 1.0))), 20) / 2)
 
 
 class ScaledSum:
@@ -152,7 +152,7 @@ class ScaledSum:
             peak = peak_bound(sources, weights[:, 0], narrowest, self._device)
             if not peak:
                 continue
-            part = part._replace(eps=_plain_eps(part.eps / peak))
+            part = part._replace(eps=plain_eps(part.eps / peak))
             rule, error = scale_rule(band, dimensions, part.eps, gradient), part.eps * peak
             if rule.eps and self._blend_pays(part, rule):
                 shares = abs(rule.blends())
@@ -162,7 +162,7 @@ class ScaledSum:
                     peaks = sum(peak_bound(sources, *term, self._device) for term in terms)
                 else:  # A node's gradient is bounded by its own scale, which may be half the target's.
                     peaks = (1 + gradient) * peak * float(shares.sum(axis=0).max())
-                rule = replace(rule, eps=_plain_eps(error / 2 / peaks))
+                rule = replace(rule, eps=plain_eps(error / 2 / peaks))
                 terms, error = self._blend(part, rule, gradient), error / 2 + rule.eps * peaks
             else:
                 terms = self._walk(part, gradient)

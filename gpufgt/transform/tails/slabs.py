@@ -15,15 +15,21 @@ from gpufgt._plan.estimate import transform_seconds
 from gpufgt._plan.lattice import AXES
 from gpufgt._progress import with_progress
 from gpufgt.transform.core.plain import PlainSum
+from gpufgt.transform.tails.peak import peak_bound
+from gpufgt.transform.tails.scales import plain_eps
 
 _ALIAS_SHARE = 0.1  # of rtol
-_PLAIN_SHARE = 0.4  # of eps. The slabs' errors add up to under twice theirs, and the cut-off takes the rest.
+_CUT_SHARE = 0.2  # of the absolute error; the slabs' transforms take the rest
+_WIDER_THAN_PRICED = 1.5  # `transform_seconds` supposes a cloud that is narrower than most slabs are
 _MOST_STEPS = 2000
 """Targets are served only where at least one in this many lies within a step, and up to this many steps out."""
 
 
 class Slabs:
-    """Sums of heights (n,) >= 0 over float64 sources (n, 4), at targets (m, 4), within eps * P and a share of rtol."""
+    """Sums of heights (n,) >= 0 over float64 sources (n, 4), at targets (m, 4), given a bound `peak` on their P.
+
+    Each is within eps * peak, plus `relative_error` times itself. eps is at least 3 * FINEST_PLAIN_EPS.
+    """
 
     def __init__(
         self,
@@ -34,15 +40,16 @@ class Slabs:
         targets: Array,
         rtol: float,
         eps: float,
+        peak: float,
         gradient: bool,
     ) -> None:
         xp = device.xp
         self._sources, self._heights, self._targets, self._bandwidth = sources, heights, targets, bandwidth
-        self._device, self._eps, self._gradient = device, eps, gradient
+        self._device, self._eps, self._peak, self._gradient = device, eps, peak, gradient
         # A gradient multiplies each error by at most these factors, wherever the sum is large enough to be certified.
         aliasing, cutting = (16.0, 12.0) if gradient else (1.0, 1.0)
         self._step = math.pi / math.sqrt(2 * math.log(2.1 * aliasing / (_ALIAS_SHARE * rtol)))
-        self._reach = math.sqrt(math.log(4.2 * cutting / ((1 - 2 * _PLAIN_SHARE) * eps)))
+        self._reach = math.sqrt(math.log(4.2 * cutting / (_CUT_SHARE * eps)))
         self.relative_error = _ALIAS_SHARE * rtol + 1e-14 * _MOST_STEPS * aliasing
         """Aliasing, and the rounding of places along the axis."""
 
@@ -66,22 +73,26 @@ class Slabs:
 
     def seconds(self) -> float:
         """What `sums` would take."""
-        costs, columns, eps = self._device.machine.prices(), 1 + AXES * self._gradient, _PLAIN_SHARE * self._eps
+        costs, columns, eps = self._device.machine.prices(), 1 + AXES * self._gradient, self._eps
         sizes = (self._spans[:, 1::2] - self._spans[:, ::2]).tolist()
-        return sum(transform_seconds(costs, ours, theirs, AXES, columns, eps) for ours, theirs in sizes)
+        return _WIDER_THAN_PRICED * sum(transform_seconds(costs, *size, AXES, columns, eps) for size in sizes)
 
     def sums(self) -> Array:
         """(m, 1 [+ 4]): values and gradients. They are zero at the few targets that lie apart along the axis."""
         xp, axis, others = self._device.xp, self._axis, [other for other in range(AXES + 1) if other != self._axis]
         sources = self._device.asarray(self._sources.take(self._source_rows, axis=0)[:, others])
         targets = self._device.asarray(self._targets.take(self._target_rows, axis=0)[:, others])
-        heights = self._heights.take(self._source_rows) * (self._step * math.sqrt(2 / math.pi))
-        settings = self._bandwidth[others], _PLAIN_SHARE * self._eps, "auto", self._device
+        square = self._step * math.sqrt(2 / math.pi)  # of the factor in phi
+        heights, bandwidth = self._heights.take(self._source_rows) * square, self._bandwidth[others]
+        # A target weighs the slabs' errors by exp(-x^2), or by its slope, and either adds up to under 2.3 / step.
+        allowed = (1 - _CUT_SHARE) * self._eps * self._peak * self._step / 2.3
         totals = xp.zeros((len(targets), 1 + (AXES + 1) * self._gradient))
         slabs = list(zip(self._nodes.tolist(), self._spans.tolist(), strict=True))
         for node, (first, last, start, stop) in with_progress(slabs, "summing", len(slabs)):
             weights = heights[first:last] * xp.exp(-((self._ours[first:last] - node) ** 2))
-            plain = PlainSum(sources[first:last], weights[:, None], *settings, reused=False)
+            peak = min(peak_bound(sources[first:last], weights, bandwidth, self._device), square * self._peak)
+            eps = plain_eps(allowed / max(peak, allowed))
+            plain = PlainSum(sources[first:last], weights[:, None], bandwidth, eps, "auto", self._device, reused=False)
             terms = plain.evaluate(targets[start:stop], gradient=self._gradient).reshape(stop - start, -1)
             offsets = node - self._theirs[start:stop]
             terms *= xp.exp(-(offsets**2))[:, None]

@@ -63,7 +63,8 @@ def _interpolation(dimensions: int, rtol: float, gradient: bool) -> Interpolatio
     # exponential goes into the slack. The gradient is a quotient of up to 3 F bandwidths, so it also errs by three
     # times what F does. Hence 1.5 * (1 + 3).
     budget = 0.9 * rtol / (1.5 * 4 if gradient else 1)
-    in_float32 = budget >= 1.4e-4
+    # Rounding is charged on all that a cell's sources could add, so float32 would keep cells of order 16 small.
+    in_float32 = budget >= (5e-3 if dimensions < 3 else 5e-4)
     order = 16 if dimensions < 3 else 8 if budget >= 1e-4 else 12
     return Interpolation(
         *chebyshev_nodes(order),
