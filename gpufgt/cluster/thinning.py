@@ -14,10 +14,10 @@ _WINDOW = 5  # steps over which thinning must pay
 _FEWEST_THINNED = 100
 
 # A landmark is the highest point yet met in a cell of this side. A seed looks at the one this far ahead of it.
-_LANDMARK_SIDE, _AHEAD, _FARTHEST_LANDMARK = 0.7, 0.55, 1.4
+_LANDMARK_SIDE, _AHEAD, _FARTHEST_LANDMARK = 0.7, 0.55, 0.9
 # The landmark must lie within 45 degrees of the seed's step, and keep this share of the slope towards it. The rise must
 # be this share of what the two slopes promise, or there is a dip between them.
-_ALIGNED, _KEPT_SLOPE, _KEPT_RISE = 0.7, 0.3, 0.8
+_ALIGNED, _KEPT_SLOPE, _KEPT_RISE = 0.7, 0.4, 0.8
 
 
 def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, int]:

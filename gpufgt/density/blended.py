@@ -7,7 +7,7 @@ import numpy as np
 from gpufgt._arrays import Array, namespace, to_host
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
-from gpufgt._workloads import transform_workload
+from gpufgt._workloads import log_workload
 from gpufgt.density.blends import FLOOR, Blend, fit_blend
 from gpufgt.density.profiles import Profile
 from gpufgt.transform.core.plain import PlainSum
@@ -60,11 +60,13 @@ class BlendedSum:
             errors += slack * values + eps * size * peak
         errors += blend.tolerance * (abs(sums) + errors)
         if exclude is not None:
-            sums -= heights[exclude] * self._kernel(targets - self._sources[exclude], targets + self._sources[exclude])
+            own = self._sources[exclude]
+            sums -= heights[exclude] * xp.exp(self._profile.log(self._radii(targets - own, targets + own)))
         rest = xp.flatnonzero(~(sums >= errors * (1 + 1 / rtol)))
         sums[rest] = 1.0
         return xp.log(sums) + log_heaviest, rest
 
+    @np.errstate(over="ignore")
     def _plan(self, targets: Array, rtol: float) -> tuple[Blend, float] | None:
         """The blend, and the error allowed to each of its transforms. They are judged from a few of the pairs."""
         device, (count, dimensions) = self._device, self._sources.shape
@@ -73,15 +75,15 @@ class BlendedSum:
             return walk_cost(device, dimensions, len(targets), _WALKED_PAIRS * share * count * len(targets))
 
         def transforms(terms: int) -> float:
-            one = transform_workload(count, len(targets), dimensions, 1, 1e-3 * rtol, "auto")
-            return 1e9 * terms * one.seconds(device.machine.prices())
+            return 1e9 * log_workload(count, len(targets), dimensions, repeats=terms).seconds(device.machine.prices())
 
         if walk(1.0) < max(_LEAST_NANOSECONDS, transforms(2)):
             return None
         # The probes start one row apart, so that a target seldom meets itself.
         rows = slice(1, None, -(-count // _PROBE_SOURCES))
         probes, sources = to_host(targets[:: -(-len(targets) // _PROBE_TARGETS)])[:, None], to_host(self._sources[rows])
-        kernel, heights = self._kernel(probes - sources, probes + sources), to_host(self._heights[1][rows])
+        radii, heights = self._radii(probes - sources, probes + sources), to_host(self._heights[1][rows])
+        kernel = np.exp(self._profile.log(radii))
         # A target beside a source has at least that source's term. The walk meets the terms that could matter together.
         least = 0.5 * float(self._heights[1].mean())
         sums = np.maximum(kernel @ heights * (count / len(heights)), least)
@@ -89,22 +91,21 @@ class BlendedSum:
         if walk(share) < max(_LEAST_NANOSECONDS, transforms(2)):
             return None
         typical = float(np.quantile(sums, 0.25))
-        tip = 4.0 ** math.floor(math.log(_TIP_SHARE * rtol * max(typical / (2 * least), 1.0), 4))
+        tip = _round_down(_TIP_SHARE * rtol * max(typical / (2 * least), 1.0))
+        spread = _round_down(min(max(float(np.quantile(radii, 0.25)), 1e-6), 1.0))
         surface = dimensions - (self._turn is not None)
-        blend = fit_blend(self._profile, _BLEND_SHARE * rtol, tip, surface, self._turn, self._farthest(targets))
+        blend = fit_blend(self._profile, _BLEND_SHARE * rtol, tip, spread, surface, self._turn, self._farthest(targets))
         if blend.tolerance > 2 * _BLEND_SHARE * rtol or walk(share) < transforms(len(blend.widths)):
             return None
         return blend, _TRANSFORM_SHARE * rtol * max(_FAINTEST * typical, least) / len(blend.widths)
 
     @np.errstate(over="ignore")
-    def _kernel(self, offsets: Array, totals: Array) -> Array:
-        """K, from the differences of points (..., d) and, for unit vectors, their sums."""
+    def _radii(self, offsets: Array, totals: Array) -> Array:
+        """Distances in bandwidths, from the differences of points (..., d) and, for unit vectors, their sums."""
         xp = namespace(offsets)
         if self._turn is None:
-            radii = xp.sqrt(((offsets / xp.asarray(self._bandwidth)) ** 2).sum(axis=-1))
-        else:
-            radii = 2 / self._turn * xp.arctan2(*(xp.sqrt((each * each).sum(axis=-1)) for each in (offsets, totals)))
-        return xp.exp(self._profile.log(radii))
+            return xp.sqrt(((offsets / xp.asarray(self._bandwidth)) ** 2).sum(axis=-1))
+        return 2 / self._turn * xp.arctan2(*(xp.sqrt((each * each).sum(axis=-1)) for each in (offsets, totals)))
 
     def _farthest(self, targets: Array) -> float:
         """A bound, in bandwidths, on the distance of any target from any source."""
@@ -123,3 +124,8 @@ class BlendedSum:
         if self._logs:
             return heaviest, self._device.xp.exp(self._weights - heaviest)
         return math.log(heaviest), self._weights / heaviest
+
+
+def _round_down(value: float) -> float:
+    """To a power of four, so that calls share their blends."""
+    return 4.0 ** math.floor(math.log(value, 4))

@@ -17,6 +17,7 @@ _FAINT_LOG = -45.0
 _ANTIPODAL = 2.5  # radians; at distances short of this, the cusp is too far to need terms of its own
 _RIDGE = 0.03  # keeps the heights small, since the transforms' errors grow with them
 _CUSP_STEP, _CHAIN_STEP = 0.2, 4.0  # between the logs of the widths on offer, and between the widths of a cusp's bound
+_LINK_SHARE = 0.25  # of the tolerance, for each term of a cusp's bound
 _CHECK_DENSITY, _CHECK_MARGIN = 4, 1.1
 
 
@@ -32,19 +33,22 @@ class Blend(NamedTuple):
 
 @lru_cache(maxsize=32)
 def fit_blend(
-    profile: Profile, tolerance: float, tip: float, dimensions: int, turn: float | None, farthest: float
+    profile: Profile, tolerance: float, tip: float, spread: float, dimensions: int, turn: float | None, farthest: float
 ) -> Blend:
     """A blend for distances up to `farthest` bandwidths, which may err by `tip` at the very tip of a cusp.
 
+    The points lie about `spread` bandwidths apart or more, and fill so many `dimensions`.
     The sphere's radius is 1 / `turn` bandwidths, and flat space has None. The result's tolerance is the one that
     was measured, on a finer grid than the fit saw. It can be above the one asked for.
     """
     size = min(1.0, 1 / turn) if turn else 1.0  # the narrower of the kernel and the sphere
 
-    def cusp(slope: float, widest: float) -> tuple[list[tuple[float, float]], np.ndarray]:
-        """Terms of the bound, and widths on offer. Each narrower term covers less room, so it may be higher."""
+    def cusp(slope: float, filled: float, widest: float) -> tuple[list[tuple[float, float]], np.ndarray]:
+        """Terms of the bound, and widths on offer. A term narrower than the `filled` room may be higher."""
         bound, width = [], size
-        while (height := min(tolerance * (size / (width / _CHAIN_STEP)) ** dimensions, tip)) < slope * width:
+        while (
+            height := min(_LINK_SHARE * tolerance * max(1, filled * _CHAIN_STEP / width) ** dimensions, tip)
+        ) < slope * width:
             width /= _CHAIN_STEP
             bound.append((width, min(height, slope * width)))
             if height == tip:
@@ -57,14 +61,14 @@ def fit_blend(
         step = 0.06 if (turn or 0.0) < 2e-3 else min(0.6 * turn, 0.06 if turn < 0.35 else 0.1)
         bound, widths = [(1.5 * size, 0.1 * tolerance)], size * np.exp(step * np.arange(-14, 9))
     else:
-        bound, widths = cusp(1.0, min(9.0, 4 / turn) if turn else 9.0)
+        bound, widths = cusp(1.0, min(size, spread), min(9.0, 4 / turn) if turn else 9.0)
         widths = np.r_[widths, widths[widths > size] * math.exp(-_CUSP_STEP / 2)]  # the tail needs finer steps
         bound += [(2.5 * size, 0.05 * tolerance), (6 * size, 1e-3 * tolerance)]
     if turn and farthest * turn > _ANTIPODAL:
         antipode = np.array(math.pi / turn)
         slope = float(np.exp(profile.log(antipode)) * abs(profile.slope(antipode)))
         if slope > tolerance * FLOOR:
-            far_bound, far_widths = cusp(slope, 1 / turn)
+            far_bound, far_widths = cusp(slope, size, 1 / turn)
             bound, widths = bound + [(-width, height) for width, height in far_bound], np.r_[widths, -far_widths]
     slacks = np.r_[[height for _, height in bound], np.zeros(len(widths))]
     widths = np.r_[[width for width, _ in bound], widths]

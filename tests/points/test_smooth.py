@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from gpufgt import MeanShift, mean_shift
 from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
+from gpufgt.cluster.landscape import Landscape
 from gpufgt.cluster.thinning import _ordered_bits
 
 PROFILES = {
@@ -116,6 +117,18 @@ def test_every_point_a_seed_on_the_fast_path(device, request):
     # The two rules differ only near the borders, so that is where to look.
     rows = np.flatnonzero(nearest.labels_ != basin.labels_)[:20]
     assert_allclose(iterate(points, points[rows], 0.8, "gaussian", steps=100), centers[basin.labels_[rows]], atol=1e-3)
+
+
+@pytest.mark.parametrize(("dims", "count", "width"), [(1, 4000, 0.001), (2, 3000, 0.02), (3, 2000, 0.06)])
+def test_thinning_keeps_every_mode_of_a_rough_density_for_a_share_of_the_steps(dims, count, width, monkeypatch):
+    points, taken, steps = RandomState(dims).rand(count, dims), [], Landscape.steps
+    monkeypatch.setattr(Landscape, "steps", lambda *args: taken.append(len(args[1])) or steps(*args))
+    every = MeanShift(bandwidth=width, kernel="gaussian", assign="basin").fit(points).cluster_centers_
+    in_full = sum(taken)
+    thinned = MeanShift(bandwidth=width, kernel="gaussian").fit(points).cluster_centers_
+    assert len(every) > 50
+    assert_allclose(thinned, every, atol=1e-4 * width)
+    assert sum(taken) - in_full < in_full / 3
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])

@@ -52,7 +52,7 @@ def ball_sums(
 
 def over_runs(job: Callable[[slice], None], tree: TreeGeometry, count: int, run: int) -> None:
     """Run `job` on slices of whole runs of targets, each worth a thread, and done within a second at the worst."""
-    size = min(2_000_000_000 // tree.points.size, max(4, 300_000 // tree.points.size, count // 16))
+    size = min(2_000_000_000 // tree.points.size, max(4, 100_000 // tree.points.size, count // 16))
     run <<= max(1, min(size, PACKET) // run).bit_length() - 1 if run > 1 else 0  # whole cells of the k-d order
     run_chunks(lambda start, stop: job(slice(start * run, stop * run)), -(-count // run), max(1, size // run))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpufgt.cli.cases import batches, gradients, matrices, pictures, points, regression
+from gpufgt.cli.cases import batches, gradients, kernels, matrices, pictures, points, regression
 from gpufgt.cli.cases.case import Case
 from gpufgt.transform.explanation import METHODS
 
@@ -47,6 +47,11 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "regression 2-D means": partial(regression.predictions, 0, 2),
     "regression 2-D planes": partial(regression.predictions, 1, 2),
     "regression 4-D planes": partial(regression.predictions, 1, 4, 200),
+    "density epanechnikov crowded": partial(kernels.flat, "epanechnikov", targets=600),
+    "density cosine": partial(kernels.flat, "cosine"),
+    "density exponential": partial(kernels.flat, "exponential"),
+    "map gaussian": partial(kernels.on_a_map, "gaussian"),
+    "map linear": partial(kernels.on_a_map, "linear"),
     "mean-shift bandwidth": points.neighbor_distance,
     "mean-shift flat": partial(points.mean_shift, "flat"),
     "mean-shift gaussian": partial(points.mean_shift, "gaussian"),
