@@ -9,6 +9,9 @@ import weakref
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpufgt._threads import run_chunks
+
+_FILLED_TOGETHER = 1 << 20
 _LEAST_BYTES = 1 << 17
 _MOST_BYTES, _MOST_BLOCKS = 1 << 25, 24
 """Of all the blocks that wait to be used again."""
@@ -20,13 +23,16 @@ _spare: dict[int, np.ndarray] = {}
 def allocate(count: int, dtype: DTypeLike, *, zeroed: bool = False) -> np.ndarray:
     """A flat array. Its memory returns here when it and all its views are gone."""
     size = count * np.dtype(dtype).itemsize
-    if not _LEAST_BYTES <= size <= _MOST_BYTES // 2:
+    if size < _LEAST_BYTES:
         return (np.zeros if zeroed else np.empty)(count, dtype)
-    block = _take(size)
-    array = np.frombuffer(block.data, dtype, count)
-    weakref.finalize(array, _give_back, block).atexit = False
-    if zeroed:
-        array.fill(0)
+    if size > _MOST_BYTES // 2:
+        array = np.empty(count, dtype)
+    else:
+        block = _take(size)
+        array = np.frombuffer(block.data, dtype, count)
+        weakref.finalize(array, _give_back, block).atexit = False
+    if zeroed:  # Fresh zeros from the system would be handed out twice: once when read, and again when written.
+        run_chunks(lambda start, stop: array[start:stop].fill(0), count, _FILLED_TOGETHER)
     return array
 
 

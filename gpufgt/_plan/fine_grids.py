@@ -58,7 +58,7 @@ class StencilPrices(NamedTuple):
         """The cost of `count` points in so many tiles, or pieces of tiles. More tiles scatter them farther."""
         lattice, pieces = self.stencil.lattice, max(pieces, count / self.stencil.most_points)
         is_sorted = sorting_steps(self.stencil, lattice.tile, count / pieces) > 0
-        sorting = self.costs.sort * (1.5 + math.log2(max(pieces / 16, 1)) / 2 + is_sorted * lattice.dims)
+        sorting = self.costs.sort * (2.2 + math.log2(max(pieces / 16, 1)) / 2 + is_sorted * lattice.dims)
         return count * (self.point + sorting) + pieces * self.tile
 
     def grids_over(self, window: Window, count: int) -> float:

@@ -38,6 +38,8 @@ class Census(NamedTuple):
     """The cost of sorting by tile, without the dense points' share, and of the other points."""
     sparse: float
     sparse_tiles: float
+    skew: float
+    """The points in the tile of an average point, over those in an average tile."""
 
 
 class SidePlan(NamedTuple):
@@ -275,7 +277,8 @@ def plan_side(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_den
             if cost < best.cost:
                 best = SidePlan(cost, price.series, window, 0.0)
     fixed = costs.lattice_call + costs.tile_call + costs.near_call + tiles * empty_tile_cost(costs, lattice, columns)
-    census = Census(dense, pieces, costs.tile_call + sparse_cost, count - dense, lone_tiles if lone else 0)
+    skew = by_tile.pairs * tiles / count**2
+    census = Census(dense, pieces, costs.tile_call + sparse_cost, count - dense, lone_tiles if lone else 0, skew)
     return best._replace(cost=best.cost + costs.lattice_call, fixed=fixed, census=census)
 
 
@@ -297,7 +300,8 @@ def lone_cost(costs: Costs, lattice: Lattice, columns: int, count: float) -> flo
 
 def mixed_cost(costs: Costs, lattice: Lattice, columns: int, outputs: int, side: SidePlan, other: SidePlan) -> float:
     """What the sparse points of one side pay to reach the lattice, where their tiles touch the `other`'s dense ones."""
-    if side.window or not (own := side.census) or not own.sparse_tiles:
+    covered = side.window and isinstance(side.basis, Series)  # A stencil's window with a census is only a core.
+    if covered or not (own := side.census) or not own.sparse_tiles:
         return 0.0
     # Most of a dense tile's neighbours are dense too, or are shared with other dense tiles.
     beside = min(2 * other.tiles / own.sparse_tiles, 1)

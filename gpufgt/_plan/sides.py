@@ -10,12 +10,10 @@ from gpufgt._plan.fine_grids import StencilPrices, window_over
 from gpufgt._plan.planner import SidePlan
 from gpufgt._plan.sample import TRIMS, Sample
 
-_MOST_VALUES = 1 << 22
+_MOST_VALUES = 3 << 20
 """In the grids of a window. Each thread that takes sources has its own."""
 _RAGGED = 0.08
 """Points thin out towards an end if the outer fiftieth of them takes this share of their range."""
-_UNEVEN = 1.25
-"""Tiles are classed by density only in uneven data, where a sample misses more boxes than its estimate allows for."""
 _MOST_UNSEEN_SAVING = 1e8
 """Nanoseconds. A window that may lose more is compared with boxes even while those are not loaded."""
 _SCAN_COST = 0.3
@@ -42,12 +40,14 @@ def choose(
             return plans[0]
     if all_dense:
         by_boxes = planner.plan_side(costs, grid, columns, sample, all_dense=True)
-        by_boxes = by_boxes._replace(cost=_UNEVEN * by_boxes.cost)
     else:
         by_boxes = extent.plan_side(costs, grid, columns, sample)
     if census := by_boxes.census:
         cost = costs.lattice_call + census.rest + prices.in_tiles(census.dense, census.pieces)
         plans.append(by_boxes._replace(cost=cost, basis=prices.stencil, window=None))
+        # A sample misses more boxes the less evenly they are filled. Tiles are classed by density only in such data.
+        missed = min(max(math.log2(census.skew) / 4, all_dense / 4, 0), 0.8)
+        by_boxes = by_boxes._replace(cost=(1 + missed) * by_boxes.cost)
         if not all_dense and len(plans) == 1:
             plans += _around_core(grid, prices, sample, plans[0], census.rest)
     best = min(plans, key=lambda plan: plan.cost, default=by_boxes)

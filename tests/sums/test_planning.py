@@ -21,6 +21,7 @@ from gpufgt._plan.sample import Sample
 from gpufgt.transform.core.expansions import ExpansionSum
 from gpufgt.transform.core.near import NearSum
 from gpufgt.transform.core.plain import PlainSum
+from gpufgt.transform.core.planned import PlannedSum
 from tests.hostcuda.models import MODELS, rates
 
 SIZES = [(3000, 3000), (30_000, 30_000), (200_001, 1000), (300, 10**6), (10**6, 10**6), (10**7, 10**7)]
@@ -39,11 +40,13 @@ def route_costs(sources, targets, eps):
     grid = planner.grid_for(lattice, sources.bandwidth, sources.sample)
     ours, theirs = (planner.plan_side(costs, grid, 1, sample) for sample in (sources.sample, targets))
     spread, read = (planner.lone_cost(costs, lattice, 1, sample.count) for sample in (sources.sample, targets))
+    mixed = sum(planner.mixed_cost(costs, lattice, 1, 1, *pair) for pair in ((ours, theirs), (theirs, ours)))
+    boxed = ours.cost + theirs.cost + mixed
     # A sample of sparse points may show no pairs at all, and then the count for evenly spread ones is the better.
     return {
-        PlainSum: costs.direct_call + planner.direct_cost(costs, eps, dims, 1, pairs, 1.0),
+        PlannedSum: costs.direct_call + planner.direct_cost(costs, eps, dims, 1, pairs, 1.0),
         NearSum: max(near.sampled_cost(targets), near.even_cost(targets)),
-        ExpansionSum: min(ours.cost + theirs.cost, spread + theirs.fixed + theirs.cost, ours.cost + read + ours.fixed),
+        ExpansionSum: min(boxed, spread + theirs.fixed + theirs.cost, ours.cost + read + ours.fixed),
     }
 
 

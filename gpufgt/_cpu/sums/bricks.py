@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from gpufgt._cpu.sums.jobs import zero_patches
+from gpufgt._cpu.sums.jobs import new_patches
 from gpufgt._layouts.sums import Brick, Grid, Patches
 from gpufgt._plan.lattice import Lattice
 
@@ -22,7 +22,7 @@ def _add(source: np.ndarray, shift: list[int], target: np.ndarray) -> None:
 def cut(brick: Brick, grid: Grid, chosen: np.ndarray) -> np.ndarray:
     """The patches of the `chosen` tiles of the brick's window. Each value goes to the nearest tile's alone."""
     window, steps, pad = brick.window, grid.lattice.steps, grid.lattice.pad
-    patches = zero_patches(len(chosen), brick.values.shape[1], grid)
+    patches = new_patches(len(chosen), brick.values.shape[1], grid)
     for patch, tile in zip(patches, (window.coords[chosen] - window.low).tolist(), strict=True):
         corner = [i * steps - offset for i, offset in zip(tile, brick.offsets, strict=True)]
         firsts = [max(start + pad * (i > 0), 0) for i, start in zip(tile, corner, strict=True)]

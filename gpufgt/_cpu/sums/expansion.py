@@ -9,7 +9,7 @@ from gpufgt._cpu.machine import COSTS
 from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.sums import boxes, translate
 from gpufgt._cpu.sums.floats import as_points, as_results, as_sources
-from gpufgt._cpu.sums.jobs import even_cuts, patches_by_piece, piece_limit, tile_batches, zero_patches
+from gpufgt._cpu.sums.jobs import even_cuts, new_patches, patches_by_piece, piece_limit, tile_batches
 from gpufgt._cpu.sums.occupancy import find_neighbours
 from gpufgt._cpu.sums.partition import BoxSorter
 from gpufgt._cpu.sums.translate import Sweeps
@@ -53,7 +53,7 @@ def expand_window(
                 *(*as_sources(points, weights, slice(start, stop)), *by_box, origins, *worker.geometry, *table)
             )
             outside.append(rows + start)
-        patches = zero_patches(window.count, weights.columns, grid)
+        patches = new_patches(window.count, weights.columns, grid)
         translate.to_patches(*table, Sweeps.of(series), patches)
         return patches, outside
 
@@ -73,7 +73,7 @@ def evaluate_window(
     table = allocate(window.count * per_tile * outputs * series.terms, grid.lattice.dtype).reshape(window.count, -1)
 
     def fill_table(start: int, stop: int) -> None:
-        gathered = zero_patches(stop - start, outputs // output.variants, grid)
+        gathered = new_patches(stop - start, outputs // output.variants, grid)
         translate.gather(around, slice(start, stop), grid.lattice, gathered)
         every_box = np.arange((stop - start) * per_tile + 1, dtype=np.int32)
         translate.to_taylor(gathered, every_box, output.variants, Sweeps.of(series), table[start:].reshape(-1))
@@ -133,7 +133,7 @@ def evaluate_tiles(
     def buffers() -> tuple[_Worker, np.ndarray, np.ndarray, Sweeps]:
         worker = _Worker(grid, series, most_points, most_tiles)
         table = allocate(worker.box_count * outputs * series.terms, grid.lattice.dtype)
-        return worker, table, zero_patches(most_tiles, outputs // output.variants, grid), Sweeps.of(series)
+        return worker, table, new_patches(most_tiles, outputs // output.variants, grid), Sweeps.of(series)
 
     def evaluate_batch(number: int, own: tuple[_Worker, np.ndarray, np.ndarray, Sweeps]) -> None:
         (worker, table, gathered, sweeps), run = own, batches[number]

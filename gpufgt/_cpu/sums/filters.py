@@ -22,7 +22,7 @@ class _Sweep(NamedTuple):
     """One axis of one grid, as products of small matrices."""
 
     bands: np.ndarray
-    """(value or slope, size): the filter, a block of outputs after another."""
+    """(value or slope, size): the parts of the filter that blocks need, one after another."""
     blocks: np.ndarray
     """int32 (count, 3): for each block of results, where its two factors start, and where it goes."""
     strides: tuple[int, int, int, int, int]
@@ -78,22 +78,34 @@ def _firsts(count: int, size: int) -> np.ndarray:
     return np.minimum(np.arange(0, count, size), max(count - size, 0))
 
 
-def _bands(stencil: Stencil, inputs: int, outputs: np.ndarray, to_lattice: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For blocks of `outputs`: the first input of each, and the filter, (value or slope, block, input, output)."""
-    filters, cells = stencil.filters, stencil.cells
+def _between(stencil: Stencil, inputs: np.ndarray, outputs: np.ndarray, to_lattice: bool) -> np.ndarray:
+    """The filter, (value or slope, block, input, output), for some `inputs` and `outputs` of each block."""
+    fine, coarse = (inputs[..., None], outputs[:, None])[:: 1 if to_lattice else -1]
+    periods, phase = np.divmod(fine, stencil.cells)
+    # Both ends of a filter's row are zero.
+    return stencil.filters[:, phase, (coarse - (periods - 1) * PERIOD).clip(0, stencil.filters.shape[2] - 1)]
 
-    def between(given: np.ndarray) -> np.ndarray:
-        fine, coarse = (given[..., None], outputs[:, None])[:: 1 if to_lattice else -1]
-        # Both ends of a filter's row are zero.
-        return filters[:, fine % cells, (coarse - (fine // cells - 1) * PERIOD).clip(0, filters.shape[2] - 1)]
 
-    ratio, reach = cells / PERIOD if to_lattice else PERIOD / cells, filters.shape[2]
-    around = ((ratio * outputs[:, :1]).astype(np.intp) + np.arange(-reach, reach)).clip(0, inputs - 1)
-    needed = between(around)[0].any(axis=2)
-    first, last = np.where(needed, around, inputs).min(axis=1), np.where(needed, around, 0).max(axis=1)
-    depth = int((last - first).max()) + 1
-    first = np.minimum(first, inputs - depth)
-    return first, between(first[:, None] + np.arange(depth))
+@lru_cache(maxsize=64)
+def _reach(stencil: Stencil, size: int, to_lattice: bool) -> tuple[np.ndarray, int]:
+    """For a block of `size` outputs from each of those in the first period: its first input. And the most inputs."""
+    outputs = np.arange(PERIOD if to_lattice else stencil.cells)[:, None] + np.arange(size)
+    around = np.arange(-2 * stencil.filters.shape[2], 2 * stencil.filters.shape[2])
+    needed = _between(stencil, around[None], outputs, to_lattice)[0].any(axis=2)
+    first, after = needed.argmax(axis=1), len(around) - needed[:, ::-1].argmax(axis=1)
+    return around[first], int((after - first).max())
+
+
+def _bands(stencil: Stencil, count: int, outputs: np.ndarray, size: int, to_lattice: bool) -> tuple[np.ndarray, ...]:
+    """For blocks from `outputs` on, over `count` inputs: the first input of each, its band's number, and the bands."""
+    firsts, depth = _reach(stencil, size, to_lattice)
+    periods, phases = np.divmod(outputs, len(firsts))
+    depth, passed = min(depth, count), periods * (stencil.cells if to_lattice else PERIOD)
+    inputs = (firsts[phases] + passed).clip(0, count - depth)
+    # Blocks that lie alike in their periods share a band. Only those near the ends are moved, and differ.
+    _, some, numbers = np.unique((inputs - passed) * len(firsts) + phases, return_index=True, return_inverse=True)
+    bands = _between(stencil, inputs[some, None] + np.arange(depth), outputs[some, None] + np.arange(size), to_lattice)
+    return inputs, numbers, bands
 
 
 @lru_cache(maxsize=32)
@@ -109,9 +121,9 @@ def _sweeps(stencil: Stencil, steps: tuple[int, ...], to_lattice: bool) -> list[
 def _sweep(stencil: Stencil, axis: int, old: tuple[int, ...], new: tuple[int, ...], to_lattice: bool) -> _Sweep:
     size = _LENGTH if axis == 2 else _ROWS
     outputs = _firsts(new[axis], size)
-    inputs, bands = _bands(stencil, old[axis], outputs[:, None] + np.arange(size), to_lattice)
+    inputs, numbers, bands = _bands(stencil, old[axis], outputs, size, to_lattice)
     depth = bands.shape[2]
-    in_band = np.arange(len(outputs)) * depth * size
+    in_band = numbers * depth * size
     if axis == 2:
         rows = _firsts(old[0] * old[1], _ROWS)[:, None]
         starts = (rows * old[2] + inputs, in_band, rows * new[2] + outputs)

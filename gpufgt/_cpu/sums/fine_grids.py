@@ -10,7 +10,7 @@ from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.simd import aligned
 from gpufgt._cpu.sums import bricks, filters, stencils, translate
 from gpufgt._cpu.sums.floats import as_points, as_results, as_sources
-from gpufgt._cpu.sums.jobs import even_cuts, patches_by_piece, piece_limit, tile_batches, zero_patches
+from gpufgt._cpu.sums.jobs import even_cuts, new_patches, patches_by_piece, piece_limit, tile_batches
 from gpufgt._cpu.sums.partition import IN_ORDER, BoxSorter
 from gpufgt._layouts.sums import Brick, Grid, Neighbourhood, Output, Patches, Tiles, Weights, Window
 from gpufgt._plan.fine_grids import sorting_steps, source_shares
@@ -129,7 +129,9 @@ def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, stencil: Sten
 
         run_jobs(expand_batch, len(batches), buffers)
 
-    return patches_by_piece(tiles, min(piece_limit(tiles), stencil.most_points), weights.columns, grid, fill)
+    return patches_by_piece(
+        tiles, min(piece_limit(tiles), stencil.most_points), weights.columns, grid, fill, adds=False
+    )
 
 
 def evaluate_tiles(
@@ -142,7 +144,7 @@ def evaluate_tiles(
     batches, most_points, most_tiles = tile_batches(pieces, size / _BATCH_VALUES)
 
     def buffers() -> tuple[_Worker, np.ndarray, np.ndarray]:
-        gathered = zero_patches(most_tiles, len(output.factors) // output.variants, grid)
+        gathered = new_patches(most_tiles, len(output.factors) // output.variants, grid, zeroed=False)
         worker = _Worker(grid, stencil, steps, most_points, most_tiles)
         return worker, gathered, _room((most_tiles * size,), zeroed=False)
 

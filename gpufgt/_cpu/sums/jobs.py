@@ -14,9 +14,9 @@ _POINTS_PER_JOB = 1 << 13
 """Fewer points than this are not worth waking a thread for."""
 
 
-def zero_patches(count: int, columns: int, grid: Grid) -> np.ndarray:
+def new_patches(count: int, columns: int, grid: Grid, *, zeroed: bool = True) -> np.ndarray:
     shape = (count, columns, *grid.lattice.patch_shape)
-    return aligned(prod(shape), grid.lattice.dtype).reshape(shape)
+    return aligned(prod(shape), grid.lattice.dtype, zeroed=zeroed).reshape(shape)
 
 
 def even_cuts(total: int, most: int, work: float = 1) -> list[int]:
@@ -43,15 +43,15 @@ def piece_limit(tiles: Tiles) -> int:
 
 
 def patches_by_piece(
-    tiles: Tiles, most: int, columns: int, grid: Grid, fill: Callable[[Tiles, np.ndarray], object]
+    tiles: Tiles, most: int, columns: int, grid: Grid, fill: Callable[[Tiles, np.ndarray], object], *, adds: bool = True
 ) -> np.ndarray:
-    """One patch a tile: `fill` adds to one for each piece of at most `most` points, and pieces are summed."""
+    """One patch a tile: `fill` adds to, or writes, one for each piece of at most `most` points. Those are summed."""
     pieces, owner = tiles.split(most)
-    patches = zero_patches(len(owner), columns, grid)
+    patches = new_patches(len(owner), columns, grid, zeroed=adds)
     fill(pieces, patches)
     if pieces is tiles:
         return patches
-    summed = zero_patches(len(tiles.coords), columns, grid)
+    summed = new_patches(len(tiles.coords), columns, grid, zeroed=False)
     for tile, (start, stop) in enumerate(pairwise(np.searchsorted(owner, np.arange(len(summed) + 1)))):
         summed[tile] = patches[start:stop].sum(axis=0, dtype=np.float64) if stop > start + 1 else patches[start]
     return summed

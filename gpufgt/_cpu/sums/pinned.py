@@ -12,7 +12,7 @@ from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.sums import boxes, translate
 from gpufgt._cpu.sums.boxes import locate
 from gpufgt._cpu.sums.floats import as_points, as_results, as_sources
-from gpufgt._cpu.sums.jobs import even_cuts, zero_patches
+from gpufgt._cpu.sums.jobs import even_cuts, new_patches
 from gpufgt._cpu.sums.partition import BoxSorter
 from gpufgt._cpu.sums.translate import Sweeps
 from gpufgt._layouts.sums import Grid, Output, Side, Tiles, Weights
@@ -119,7 +119,7 @@ class _Pinned:
 
     def write(self, weights: Weights, output: Output) -> None:
         grid, columns = self._grid, weights.columns
-        patches = zero_patches(self._slots[-1], columns, grid)
+        patches = new_patches(self._slots[-1], columns, grid)
 
         def expand(number: int) -> None:
             job, series = self._expanding[number], self._source_series
@@ -130,7 +130,7 @@ class _Pinned:
 
         def evaluate(number: int) -> None:
             job, series = self._evaluating[number], self._target_series
-            gathered = zero_patches(job.tile_count, columns, grid)
+            gathered = new_patches(job.tile_count, columns, grid)
             translate.gather([(patches, self._neighbours)], job.tiles, grid.lattice, gathered)
             table = allocate(len(job.starts) * columns * series.terms, grid.lattice.dtype)
             translate.to_taylor(gathered, job.starts, 1, Sweeps.of(series), table)

@@ -17,20 +17,24 @@ from gpufgt.transform.explanation import Explanation
 
 _PATCH_BYTES = 3 << 19
 """The most that one patch takes for all the columns of a group."""
+_WINDOW_GROUPS = 4
+"""Outputs for up to so many groups go together if their sources take a window. On a GPU any number do."""
 
 
 def expansion_sum(sources: Sources, lattice: Lattice, method: str, **options: Any) -> "ExpansionSum | ColumnGroups":
     """An `ExpansionSum`, or what stands in for one that would take too much memory."""
-    most = max(1, _PATCH_BYTES // (math.prod(lattice.patch_shape) * lattice.dtype.itemsize))
-    if sources.weights.columns <= most or sources.costs.in_bricks:
-        whole = ExpansionSum(sources, lattice, method, **options)
-        if sources.weights.columns <= most or whole.has_window:  # A GPU's window is planned to fit.
-            return whole
-    return ColumnGroups(sources, lattice, method, most, **options)
+    whole, columns = ExpansionSum(sources, lattice, method, **options), sources.weights.columns
+    side, size = whole.source_side, math.prod(lattice.patch_shape) * lattice.dtype.itemsize
+    most, outputs = _PATCH_BYTES // size, columns * (1 + lattice.gradient * lattice.dims)
+    if side.window and (sources.costs.in_bricks or outputs <= _WINDOW_GROUPS * most):
+        return whole  # A window is planned to fit.
+    # Patches that do not all fit are made more than once. Sparse tiles around the dense ones have patches too.
+    most = max(min(most, int(PATCH_BYTES / (4 * max(side.tiles, 1) * size))), 1)
+    return whole if columns <= most else ColumnGroups(sources, lattice, method, most, **options)
 
 
 class ColumnGroups:
-    """Groups of `most` columns or fewer. A kept transform keeps as many of them as fit in the budget for patches."""
+    """Groups of `most` columns or fewer. A kept transform keeps them if they fit in the budget for patches."""
 
     def __init__(
         self, sources: Sources, lattice: Lattice, method: str, most: int, known: Sequence[Patches] = (), **options: Any
@@ -50,7 +54,7 @@ class ColumnGroups:
         return self._make(part, known=[group.of_columns(columns) for group in self._known])
 
     def plan(self, targets: Sample, source_discount: float) -> tuple[float, SidePlan]:
-        """As `ExpansionSum.plan`. Not all groups may be kept, so none is planned as if it were."""
+        """As `ExpansionSum.plan`. The groups may not be kept, so none is planned as if it were."""
         self._discount = source_discount
         cost, side = self._group(len(self._groups) - 1).plan(targets, 1.0)
         return cost * len(self._groups), side
@@ -61,7 +65,7 @@ class ColumnGroups:
             values = self._sources.device.xp.empty((len(targets), outputs.stop - outputs.start), output.values.dtype)
             group.write(targets, sample, side, Output(values, output.variants, *(each[outputs] for each in output[2:])))
             output.values[:, outputs] = values
-            if self._discount < 1 and group.nbytes * (number + 1) <= PATCH_BYTES:
+            if self._discount < 1 and group.nbytes * len(self._groups) <= PATCH_BYTES:
                 self._kept[number] = group
 
     def explain(self, targets: Array, sample: Sample, side: SidePlan) -> Explanation:

@@ -13,7 +13,7 @@ takes dense points through those in the place of a series (`_plan/stencil.py`).
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,11 +35,11 @@ from gpufgt.transform.core.near import NearSum
 from gpufgt.transform.core.sources import Sources, checked_extremes, checked_sample
 from gpufgt.transform.explanation import Explanation
 
-_CLASS_RATIO, _WORTH_CLASSES = 8, 16
-"""Tiles are classed by powers of 8 in their counts, in calls that cost at least 16 sorts by tile."""
+_CLASS_RATIO, _WORTH_CLASSES = 8, 10
+"""Tiles are classed by powers of 8 in their counts, in calls that cost at least 10 sorts by tile."""
 _KEEPING = 4
 """Making the grids that a transform keeps may take this many times as long as the rest of its first call."""
-_FEW_SPARSE = 8
+_FEW_SPARSE = 12
 """The fixed cost of sparse tiles, on top of their pairs and lone points, in calls of the near route."""
 PATCH_BYTES = 1 << 27
 """Patches may take this much memory, or as much as the sources do. Beyond it they are made and dropped in batches."""
@@ -85,8 +85,8 @@ class ExpansionSum:
             self._source_side = self._source_side._replace(window=None)
 
     @property
-    def has_window(self) -> bool:
-        return self._source_side.window is not None
+    def source_side(self) -> SidePlan:
+        return self._source_side
 
     @property
     def nbytes(self) -> int:
@@ -132,7 +132,7 @@ class ExpansionSum:
                 return
         dense, sparse = self._by_tile(targets, rows, sample, self._dense_targets, "targets", side)
         for tiles, around in self._batches(every_source, dense):
-            for which, basis in self._by_basis(targets, tiles, side, True):
+            for basis, which in self._by_basis(targets, tiles, side, True):
                 nearby = [(patches, table[which]) for patches, table in around]
                 self._for(basis).evaluate_tiles(nearby, targets, grid, basis, tiles.select(which), output)
         if not len(sparse.coords):
@@ -207,7 +207,7 @@ class ExpansionSum:
             points, rows, sources.sample, dense_from, "sources", side if budget < math.inf else None
         )
         fits = len(dense.coords) * self._patch_bytes <= budget
-        for which, basis in self._by_basis(points, dense, side, False):
+        for basis, which in self._by_basis(points, dense, side, False):
             alike = dense.select(which)
             expand = partial(self._for(basis).expand_tiles, points, weights, grid, basis)
             groups.append(Patches(alike.coords, expand(alike) if fits else partial(_of_some, expand, alike)))
@@ -251,22 +251,24 @@ class ExpansionSum:
 
     def _by_basis(
         self, points: Array, dense: Tiles, side: SidePlan, reading: bool
-    ) -> Iterator[tuple[np.ndarray | slice, Series | Stencil]]:
+    ) -> Iterable[tuple[Series | Stencil, np.ndarray | slice]]:
         """Classes of tiles of like density, each with a basis of its own if that is worth planning for."""
         costs, counts = self._sources.costs, dense.counts
         if not len(counts):
-            return
+            return []
         levels = np.log(counts.max() / counts.clip(min(max(self._dense_sources, 1), counts.max()))) // math.log(
             _CLASS_RATIO
         )
         worthwhile = self._method == "auto" and side.cost > _WORTH_CLASSES * costs.tile_call
         if not (worthwhile and (side.window or levels.any())):
-            yield slice(None), side.basis
-            return
+            return [(side.basis, slice(None))]
+        classes: dict[Series | Stencil, np.ndarray] = {}
         for level in np.unique(levels):
-            tiles = dense.select(levels == level)
+            tiles = dense.select(which := levels == level)
             sample = Sample(take_tile_sample(points, tiles), int(tiles.counts.sum()), None, self._loops.count_occupancy)
-            yield levels == level, self._plan_side(sample, reading, all_dense=True).basis
+            basis = self._plan_side(sample, reading, all_dense=True).basis
+            classes[basis] = classes.get(basis, False) | which
+        return classes.items()
 
     def _plan_side(self, sample: Sample, reading: bool, *, all_dense: bool = False) -> SidePlan:
         side = (self._sources.costs, self._grid, self._outputs if reading else self._columns, sample)
