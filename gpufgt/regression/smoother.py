@@ -1,6 +1,7 @@
 """Local means and local planes of some outputs, on one device and within a tolerance."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,12 +9,17 @@ from gpufgt._arrays import Array
 from gpufgt._devices import Device
 from gpufgt._lazy import lazy
 from gpufgt._progress import with_progress
+from gpufgt.density.mixture import may_bin
 from gpufgt.regression.planes import Planes
 from gpufgt.transform.tails.logarithm import working_rtol
-from gpufgt.transform.tails.means import KernelMeans
+from gpufgt.transform.tails.means import KernelMeans, Means
+
+if TYPE_CHECKING:
+    from gpufgt.density.binned import BinnedSum
 
 _PLANE_AIM = 1e-5  # of rtol, since solving for a plane magnifies the errors of its moments
 _MOMENTS_AT_ONCE = 1 << 22
+_MODERATE_LOG = 100.0
 _WIDENING = 1e100
 
 
@@ -60,10 +66,37 @@ class Smoother:
         unit = np.clip(self.spans, self.bandwidth * 1e-50, self.bandwidth)
         return np.where(self.spans > 0, self.bandwidth / unit, 0.0)
 
+    def _on_a_grid(self, targets: Array, rtol: float) -> Means | None:
+        """The means along a curve or on a plot's grid, where a density's binned sums are the quickest."""
+        if not may_bin(self.points.T, len(targets)) or not (tolerance := self.means.log_tolerance(targets, rtol)):
+            return None
+        logs = []
+        for each in self._binned:
+            if (found := each.log(targets.T, tolerance)) is None:
+                return None
+            logs.append(found)
+        return self.means.from_logs(logs, targets, rtol) if logs else None
+
+    @lazy
+    def _binned(self) -> list["BinnedSum"]:
+        """They take plain weights, and so only moderate ones."""
+        from gpufgt.density.binned import BinnedSum
+
+        weights, columns = None, self.means.raised_columns()
+        if self.log_weights is not None:
+            if float(abs(self.log_weights).max()) > _MODERATE_LOG:
+                return []
+            weights = self.device.xp.exp(self.log_weights)
+            columns = [column * weights for column in columns]
+        return [BinnedSum(self.points.T, each, self.bandwidth, 0.0, self.device) for each in (weights, *columns)]
+
     @np.errstate(all="ignore")  # Rows that the first pass cannot serve hold anything, until the second.
     def _fill(self, table: Array, targets: Array, rtol: float, exclude: Array | None) -> None:
         xp, linear = self.device.xp, self.degree == 1
-        means, tolerance = self.means.estimate(targets, rtol * (_PLANE_AIM if linear else 1), linear, exclude)
+        if not linear and exclude is None and (means := self._on_a_grid(targets, rtol)):
+            tolerance = xp.zeros(len(targets))
+        else:
+            means, tolerance = self.means.estimate(targets, rtol * (_PLANE_AIM if linear else 1), linear, exclude)
         table[:, 0], doubtful = means.log, tolerance > rtol
         if linear:
             planes = Planes(means, self.stretch)

@@ -84,6 +84,16 @@ def test_huge_outputs_cost_neither_accuracy_nor_the_fast_pass(codes, degree, mon
     assert_predictions(got[::30], predict(points, y, points[::30], 0.01, degree), y)
 
 
+@pytest.mark.parametrize("dims", [1, 2])
+def test_plots_over_many_samples_need_no_transform(dims, monkeypatch):
+    points, y, weights = sample(200_000, dims)
+    axes = np.meshgrid(*[np.linspace(-8, 8, 60)] * dims)
+    y, targets = np.column_stack([y[:, 0], points[:, 0] > 1]), np.stack(axes, axis=-1).reshape(-1, dims)
+    monkeypatch.delattr(KernelMeans, "estimate")
+    got, rows = KernelRegression(0.3).fit(points, y, weights).predict(targets), slice(0, None, len(targets) // 17)
+    assert_predictions(got[rows], predict(points, y, targets[rows], 0.3, 0, weights), y)
+
+
 def test_planes_are_plain_least_squares_inside_the_data_and_follow_a_line_past_it():
     points = np.random.default_rng(0).random((3000, 2)) * [1, 1000]
     y, bandwidth = np.sin(5 * points[:, 0]), np.array([0.05, 1e7])

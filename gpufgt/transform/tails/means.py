@@ -77,19 +77,40 @@ class KernelMeans:
     def walk(self, targets: Array, rtol: float, linear: bool, exclude: Array | None = None) -> Means:
         """The means within `rtol`, or exactly for 0, in time that follows the number of pairs that matter."""
         products = factor_pairs(self._sources.shape[1], self._columns.shape[1], linear)
-        if linear or not self._quotients_serve(targets, rtol, products):
-            return self._unpack(self._walk(targets, rtol, products, exclude, None), linear)
-        # A mean is a quotient of two sums, less a constant. Far out, their logs' last digits are too coarse for that.
-        xp, tolerance = self.device.xp, self._log_tolerance(rtol)
-        table = xp.stack(
-            [each.in_log_domain(targets, tolerance, False, exclude, None) for each in self._log_sums], axis=1
-        )
-        rest = xp.flatnonzero(~(abs(table[:, 0]) < 1e14 * tolerance))
+        if not linear and (tolerance := self.log_tolerance(targets, rtol)):
+            logs = [each.in_log_domain(targets, tolerance, False, exclude, None) for each in self._log_sums]
+            return self.from_logs(logs, targets, rtol, exclude)
+        return self._unpack(self._walk(targets, rtol, products, exclude, None), linear)
+
+    def log_tolerance(self, targets: Array, rtol: float) -> float | None:
+        """What `from_logs` needs of its logs. None where it should not be used.
+
+        Log sums need no tree for a few targets, and share the work of crowds. But each column needs its own.
+        """
+        products = factor_pairs(len(self.bandwidth), self._columns.shape[1], False)
+        if len(self.bandwidth) > AXES or not 0 < len(products) <= _MOST_QUOTIENTS or not len(targets):
+            return None
+        tolerance = rtol / 2.5 / (1 + float(abs(self._lowest).max()))
+        serves = tolerance >= FINEST_RTOL and not self._arrays_serve(targets, products, charge=False)
+        return tolerance if serves else None
+
+    def raised_columns(self) -> list[Array]:
+        """Each column above its least value."""
+        return [column - low for column, low in zip(self._columns.T, self._lowest.tolist(), strict=True)]
+
+    def from_logs(self, logs: list[Array], targets: Array, rtol: float, exclude: Array | None = None) -> Means:
+        """The means as quotients, from the log sums of the weights and of their products with `raised_columns`."""
+        xp, table = self.device.xp, self.device.xp.stack(logs, axis=1)
+        # Far out, the logs' last digits are too coarse for a difference.
+        rest = xp.flatnonzero(~(abs(table[:, 0]) * (1 + float(abs(self._lowest).max())) < 4e13 * rtol))
         table[rest] = 0.0
         table[:, 1:] = xp.exp(table[:, 1:] - table[:, :1]) + xp.asarray(self._lowest)
-        left_out = None if exclude is None else exclude[rest]
+        products, left_out = (
+            factor_pairs(len(self.bandwidth), len(logs) - 1, False),
+            None if exclude is None else exclude[rest],
+        )
         table[rest] = self._walk(targets.take(rest, axis=0), rtol, products, left_out, None)
-        return self._unpack(table, linear)
+        return self._unpack(table, False)
 
     def spreads(self, targets: Array, rtol: float, exclude: Array | None = None, forms: Array | None = None) -> Array:
         """(m, 1 + d): the log, then E[u^2] on each axis, which is its derivative by the log of that bandwidth.
@@ -119,19 +140,6 @@ class KernelMeans:
         table[:, 0] += to_anchor
         return table
 
-    def _quotients_serve(self, targets: Array, rtol: float, products: np.ndarray) -> bool:
-        """Log sums need no tree for a few targets, and share the work of crowds. But each column needs its own."""
-        return (
-            len(self.bandwidth) <= AXES
-            and 0 < len(products) <= _MOST_QUOTIENTS
-            and len(targets) > 0
-            and not self._arrays_serve(targets, products, charge=False)
-            and self._log_tolerance(rtol) >= FINEST_RTOL
-        )
-
-    def _log_tolerance(self, rtol: float) -> float:
-        return rtol / 2.5 / (1 + float(abs(self._lowest).max()))
-
     @lazy
     def _lowest(self) -> np.ndarray:
         return checked_extremes(self._columns, "columns")[0]
@@ -141,10 +149,7 @@ class KernelMeans:
         """The sum of the terms, and the sums of each column above its least value."""
         total = LogSum(self._sources, self._log_weights, self.bandwidth, self.device, logs=True)
         with np.errstate(divide="ignore"):
-            logs = [
-                self.device.xp.log(column - low)
-                for column, low in zip(self._columns.T, self._lowest.tolist(), strict=True)
-            ]
+            logs = [self.device.xp.log(column) for column in self.raised_columns()]
         return [total, *(total.with_weights(each + self._log_weights, logs=True) for each in logs)]
 
     def _arrays_serve(self, targets: Array, products: np.ndarray, *, charge: bool) -> bool:
