@@ -74,8 +74,8 @@ def sum_clouds(
 ) -> None:
     """Each cloud is a bucket with no neighbours."""
     count, target_count = (packed.shape[1] - 4) // clouds, len(targets) // clouds
-    starts = np.arange(0, clouds * count + 1, count, np.int32)
-    by_cloud = Buckets(IN_ORDER, np.arange(0, len(targets) + 1, target_count, np.int32))
+    starts = np.arange(0, clouds * count + 1, count, dtype=np.int32)
+    by_cloud = Buckets(IN_ORDER, np.arange(0, len(targets) + 1, target_count, dtype=np.int32))
     sum_buckets(packed, starts, count + 20, targets, by_cloud, _OWN_BUCKET, bandwidth, eps, output)
 
 

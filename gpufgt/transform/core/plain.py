@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 _MOST_COLUMNS = 32
 _REUSE_DISCOUNT = 0.125
 """A kept transform is planned as if called eight times, so that no result depends on the calls before it."""
+_MOST_SHORT_DIMS = 32
+"""With more, finding the extent takes longer than the planner does to settle on a direct sum."""
+_NUMPY_TERMS = 2000
+"""Up to so many pairs, times their axes and results, NumPy is done before the loops have their arguments."""
 _EXACT_EPS = 1e-12
 """Tiny calls are summed to this, whatever they ask for."""
 _IN_NUMPY = cast(ShortRoute, object())
@@ -118,10 +122,13 @@ class PlainSum:
         if self._method not in ("auto", "direct"):
             return None
         pairs, outputs = Pairs(self._points, targets, self._bandwidth), columns * (1 + gradient * dims)
-        if count + len(targets) <= self._costs.short_points:
+        is_tiny = count * len(targets) <= self._costs.tiny_pairs
+        if is_tiny and count * len(targets) * (dims + outputs) <= _NUMPY_TERMS:
+            return _IN_NUMPY
+        if is_tiny or (count + len(targets) <= self._costs.short_points and dims <= _MOST_SHORT_DIMS):
             if pairs.serve(self._device, "direct", outputs, charge=charge):
                 return _IN_NUMPY
-            if count * len(targets) <= self._costs.tiny_pairs:
+            if is_tiny:
                 return self._short.plan(targets, _EXACT_EPS, gradient, True) or _IN_NUMPY
             if route := self._short.plan(targets, self._eps, gradient, self._method == "direct"):
                 return route

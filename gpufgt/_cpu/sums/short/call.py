@@ -41,7 +41,7 @@ class ShortSum:
         output = self._weights.output(len(targets), np.float64, self._bandwidth, gradient)
         if gradient and math.inf in output.factors.tolist():
             return None
-        if every_pair or has_few_pairs(len(self._points), *targets.shape, len(output.factors)):
+        if every_pair or has_few_pairs(len(self._points), len(targets), len(box), len(output.factors)):
             return self._every_pair(targets, eps, output)
         counts = rounded_up(len(self._points)), rounded_up(len(targets))
         sizes = Sizes(*counts, self._weights.columns, gradient, self._spans, self._margins(box))

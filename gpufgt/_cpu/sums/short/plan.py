@@ -15,6 +15,8 @@ from gpufgt._plan.planner import direct_cost
 from gpufgt._plan.stencil import Stencil
 
 _CELL_TARGETS = 6
+_PACK = 2.0
+"""Laying out one number of a source."""
 _SORT_CALL, _SORT_POINT, _CELL, _RUN, _TARGET, _COPY = 12e3, 6.0, 60.0, 40.0, 8.0, 0.3
 """Sorting; a cell of targets, and each run of cells around it; a result; and copying one number of a source."""
 _PLANNED_CALL, _PLANNED_POINT = (0.9e6, 1.2e6, 4e6), (8.0, 30.0, 120.0)
@@ -26,8 +28,8 @@ _MOST_STEPS = 600
 """The tables of a filter are made once for each length of side, in time that grows with it."""
 _THREAD = 100e3
 """A share of the work that is worth waking a thread for."""
-_FEW_TERMS = 1 << 18
-"""So many pairs, times their coordinates and results, take no longer than sorting would."""
+_FEW_TERMS, _MOST_CELL_DIMS = (1 << 18, 1 << 25), 8
+"""So many pairs, times their axes and results, gain nothing from a plan: in few dimensions, and in more."""
 
 
 class Sizes(NamedTuple):
@@ -83,7 +85,7 @@ def rounded_up(count: int) -> int:
 
 def has_few_pairs(sources: int, targets: int, dims: int, outputs: int) -> bool:
     """Whether no plan could beat a direct sum."""
-    return sources * targets * (dims + outputs) <= _FEW_TERMS
+    return sources * targets * (dims + outputs) <= _FEW_TERMS[dims > _MOST_CELL_DIMS]
 
 
 @lru_cache(maxsize=256)
@@ -92,7 +94,7 @@ def plan_short(sizes: Sizes, eps: float, discount: float) -> ShortPlan:
     dims, points = len(sizes.spans), discount * sizes.columns * sizes.sources + sizes.outputs * sizes.targets
     axes = min(dims, AXES)
     limit = (_PLANNED_CALL[axes - 1] + points * _PLANNED_POINT[axes - 1]) * max(math.log10(eps) / -3, 1)
-    pairs = _plan_pairs(sizes, eps)
+    pairs = _plan_pairs(sizes, eps, discount)
     least = pairs.fixed + pairs.pair * pairs.pairs
     # Designing a stencil takes a while, so none is asked for where every pair would cost less than any window.
     may_pay = dims <= AXES and pairs.pair * sizes.sources * sizes.targets > dims * _WINDOW_AXIS
@@ -131,12 +133,13 @@ def _shares(cost: float, least: float) -> int:
     return 1 if cost < 2 * least else 2 * min(round(math.sqrt(cost / least / 16)) or 1, 4)
 
 
-def _plan_pairs(sizes: Sizes, eps: float) -> PairPlan:
+def _plan_pairs(sizes: Sizes, eps: float, discount: float) -> PairPlan:
     dims, everything = len(sizes.spans), sizes.sources * sizes.targets
     pair, results = 2 * direct_cost(COSTS, eps, dims, sizes.outputs, 1), _TARGET * sizes.outputs
     reach = 1.001 * cut_off(min(dims, AXES), (1 - ROUNDING_SHARE) * eps, sizes.gradient)
     widest = sorted(range(dims), key=sizes.spans.__getitem__)
-    fixed, pairs, best = sizes.targets * results, float(everything), None
+    common = sizes.targets * results + discount * sizes.sources * (dims + sizes.columns) * _PACK
+    fixed, pairs, best = common + sizes.sources * 1.5 * pair, float(everything), None
     for axes in range(1, min(dims, AXES) + 1):
         counts, most = {}, sizes.targets / _CELL_TARGETS
         for done, axis in enumerate(widest[-axes:]):
@@ -147,7 +150,7 @@ def _plan_pairs(sizes: Sizes, eps: float) -> PairPlan:
         cells, share = math.prod(counts.values()), math.prod((3 * n - 2) / n**2 for n in counts.values())
         # Targets go four at a time, so each cell has some to spare.
         upkeep = _CELL + 3 ** (axes - 1) * _RUN + sizes.sources * share * (_COPY * (dims + sizes.columns) + 1.5 * pair)
-        own = _SORT_CALL + (sizes.sources + sizes.targets) * _SORT_POINT + sizes.targets * results + cells * upkeep
+        own = _SORT_CALL + (sizes.sources + sizes.targets) * _SORT_POINT + common + cells * upkeep
         if own + pair * everything * share < fixed + pair * pairs:
             fixed, pairs, best = own, everything * share, counts
     return PairPlan(fixed, pair, pairs, PlainCells.of(best, sizes.spans) if best else None, reach if best else math.inf)

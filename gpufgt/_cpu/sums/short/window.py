@@ -1,7 +1,7 @@
 """One fine grid over a short call's points: the loops of `fine_grids.py`, with no tiles, sorts or patches."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,8 @@ class PlacedWindow(NamedTuple):
 
         def spread_share(start: int, stop: int) -> np.ndarray:
             grids = aligned(size, _DOUBLE)
-            stencils.spread(*sources, *self._where(start, stop), grids, np.empty(stop - start + 1, np.int32))
+            arguments: Any = (*sources, *self._where(start, stop), grids, np.empty(stop - start + 1, np.int32))
+            stencils.spread(*arguments)
             return grids
 
         grids, *others = run_chunks(spread_share, len(points), -(-len(points) // shares))
@@ -49,11 +50,12 @@ class PlacedWindow(NamedTuple):
 
         def read_share(start: int, stop: int) -> None:
             outside = np.empty(stop - start + 1, np.int32)
-            if strays := stencils.read(*targets, *self._where(start, stop), grids, *results, outside):
+            arguments: Any = (*targets, *self._where(start, stop), grids, *results, outside)
+            if strays := stencils.read(*arguments):
                 output.values[outside[:strays]] = 0
 
         run_chunks(read_share, len(points), -(-len(points) // shares))
 
-    def _where(self, start: int, stop: int) -> tuple[object, ...]:
+    def _where(self, start: int, stop: int) -> tuple[Any, ...]:
         layout = stencils.Layout.of(self.grid, self.stencil, self.steps)
         return IN_ORDER, np.array([start]), np.array([stop]), self.origins, *layout
