@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import cache
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neighbors
-from sklearn.base import _fit_context, clone
+from sklearn.base import _fit_context
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from gpufgt._arrays import Array, as_array, like, namespace, to_host
+from gpufgt._arrays import Array, like, namespace, to_host
 from gpufgt._checks import check_bandwidth
 from gpufgt._devices import CPU, Device, device_of
 from gpufgt._eager import eager
@@ -29,7 +29,6 @@ from gpufgt.density.bandwidth import RULES, abramson_scales, select_bandwidth
 from gpufgt.density.columns import copy_of
 from gpufgt.density.domain import Domain
 from gpufgt.density.fitted import FittedDensity
-from gpufgt.density.limits import select_option
 from gpufgt.density.metric_names import is_norm, parse_metric
 from gpufgt.density.mixture import choose_device_for, mixture_workload
 from gpufgt.density.profiles import PROFILES
@@ -39,10 +38,6 @@ from gpufgt.density.toolkit import Toolkit
 from gpufgt.density.weights import log_other_shares, normalize
 from gpufgt.transform.kinds import is_traced
 from gpufgt.transform.tails.small_card import run_within_memory
-
-# What only some methods need is imported in them, since a short script spends most of its time on imports.
-if TYPE_CHECKING:
-    from gpufgt.density.slices import Slice
 
 _SEARCH_EVALUATIONS = 25
 _LENGTH = [np.timedelta64, datetime.timedelta, Mapping, Interval(Real, 0, None, closed="neither"), "array-like"]
@@ -267,16 +262,18 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
     @eager
     def marginal(self, axes: Any) -> Self:
         """The fitted density of the given axes alone, by position or name, with their bounds and periods."""
+        from gpufgt.density.sliced_model import sliced_model
         from gpufgt.density.slices import marginal
 
-        return self._slice(marginal, axes)
+        return sliced_model(self, marginal, axes)
 
     @eager
     def conditional(self, values: Any) -> Self:
         """The fitted density of the other axes, where those in the dict `values` have the values given."""
+        from gpufgt.density.sliced_model import sliced_model
         from gpufgt.density.slices import conditional
 
-        return self._slice(conditional, values)
+        return sliced_model(self, conditional, values)
 
     @classmethod
     @cache
@@ -312,40 +309,6 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
             return device.xp.exp(self._estimate(device).log(points, self.rtol))
 
         return self._run(work, self._template, len(points.values))
-
-    def _slice(self, cut: Callable[..., "Slice"], request: Any) -> Self:
-        """A model whose parameters describe the axes that are left, and which is fitted without a search."""
-        terms, (name, parameters) = self._terms(), self._fitted_metric
-        spread = None if self._metric.basis is None else self._metric.basis.inverse * self._widths
-        with (device := device_of(self._points)).scope(self._template):
-            kept, samples, weights, log_weights, covariance = cut(
-                terms, None if spread is None else spread @ spread.T, request
-            )
-            bandwidth = self._bandwidth[kept]
-            if covariance is not None:
-                parameters = {"V": covariance / bandwidth[0] ** 2}
-            elif parameters:
-                parameters = {key: _along(value, kept) for key, value in parameters.items()}
-            shown = write_lengths(bandwidth, samples.axes)
-            shown = shown[0] if (bandwidth == bandwidth[0]).all() and len(set(samples.axes.kinds or ())) < 2 else shown
-            limits = {key: select_option(getattr(self, key), self._axes, kept) for key in ("bounds", "period")}
-            model = clone(self).set_params(
-                bandwidth=shown, kernel=self._kernel, metric=name, metric_params=parameters, **limits
-            )
-            model._kernel, model._fitted_metric = self._kernel, (name, deepcopy(parameters))
-            model._points, model._residues, model._long, model._axes = samples.to(device)
-            model._weights = self._weights if weights is None else weights
-            model._weighted, model._log_weights, model._template = weights is not None, log_weights, self._template
-            model._domain, model._scales = self._domain.select(kept), self._scales
-            model._bandwidth, model.bandwidth_, model.n_features_in_ = bandwidth, shown, len(kept)
-            model._widths = self._widths[kept]
-            model._restore()
-            model._widths = model._limited_widths(None if self._scales is None else float(self._scales.max()))
-            if self._scales is not None:
-                model.scales_ = like(self._scales.copy(), self._template)
-        if hasattr(self, "feature_names_in_"):
-            model.feature_names_in_ = self.feature_names_in_[kept]
-        return model
 
     def _read(self, X: Any, axes: Axes | None) -> Points:
         points = read_samples(X, self, axes)
@@ -450,11 +413,3 @@ class KernelDensity(Toolkit, neighbors.KernelDensity):
         self._mixtures.clear()
         self._widths = self._limited_widths(float(self._scales.max()))
         self.scales_ = like(self._scales.copy(), X)
-
-
-def _along(parameter: Any, kept: list[int]) -> Any:
-    """A metric's number, or its vector or matrix along some of the axes."""
-    if not np.ndim(parameter):
-        return parameter
-    array = to_host(as_array(parameter, "metric_params"))
-    return array[np.ix_(*[kept] * array.ndim)]
