@@ -18,8 +18,9 @@ from scipy.special import logsumexp
 from sklearn.datasets import load_digits, load_sample_image
 
 from gpufgt import GaussTransform, set_num_threads
-from gpufgt.transform.tails import logarithm, tilted
-from gpufgt.transform.tails.logarithm import LogSum
+from gpufgt._cpu.tails import packs
+from gpufgt.transform.tails import log_domain, logarithm, tilted
+from gpufgt.transform.tails.passes import FastPasses
 
 RTOL = 1e-6
 
@@ -37,18 +38,20 @@ class Input(NamedTuple):
 
 SWITCHES = {
     "tiny": patch.object(logarithm, "TINY_PAIRS", 0),
-    "plain": patch.object(LogSum, "_fast_pass", lambda *_: None),
-    "scaled": patch.object(LogSum, "_scaled_pass", lambda *_: None),
-    "direct": patch.object(LogSum, "_direct_sum_pays", lambda *_: False),
-    "scan": patch.object(logarithm, "scan_pays", lambda *_: False),
+    "plain": patch.object(FastPasses, "_fast_pass", lambda *_: None),
+    "scaled": patch.object(FastPasses, "_scaled_pass", lambda *_: None),
+    "slabs": patch.object(FastPasses, "_pass_in_many_dimensions", lambda *_: None),
+    "packs": patch.object(packs, "_suits_packs", lambda *_: False),
+    "scan": patch.object(log_domain, "scan_pays", lambda *_: False),
     "tilted": patch.object(tilted, "FINEST_RTOL", math.inf),
-    "tree": patch.object(logarithm, "scan_pays", lambda *_: True),
+    "tree": patch.object(log_domain, "scan_pays", lambda *_: True),
 }
 INPUTS = {
     "tiny": [Input("normal", 50, 1), Input("normal", 120, 3), Input("normal", 2000, 2, 1)],
     "plain": [Input("normal", 50_000, 1), Input("student", 50_000, 2), Input("photo", 30_000, 3)],
     "scaled": [Input("normal", 50_000, 1, scaled=True), Input("normal", 50_000, 2, scaled=True)],
-    "direct": [Input("clusters", 10_000, 8), Input("normal", 10_000, 8), Input("digits", 1797, 64, width=2)],
+    "slabs": [Input("normal", 50_000, 4, width=4)],
+    "packs": [Input("clusters", 10_000, 8), Input("normal", 10_000, 8), Input("digits", 1797, 64, width=2)],
     "scan": [Input("normal", 1_000_000, 2, 1_000_000), Input("normal", 500_000, 8, 10)],
     "tilted": [
         Input("cube", 50_000, 3, "grid"),

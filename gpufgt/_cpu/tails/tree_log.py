@@ -53,7 +53,10 @@ class LoneWalks:
         self.out = np.empty((len(targets), 1 + gradient * len(unit)))
 
     def sum_all(self) -> np.ndarray:
-        over_targets(lambda rows: self.sum_rows(np.arange(rows.start, rows.stop)), self.tree, len(self.out))
+        def job(rows: slice) -> None:
+            self.sum_rows(np.arange(rows.start, rows.stop))
+
+        over_targets(job, self.tree, len(self.out))
         return self.out
 
     def sum_rows(self, rows: np.ndarray) -> tuple[float, float]:

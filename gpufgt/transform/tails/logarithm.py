@@ -50,7 +50,7 @@ class LogSum:
     non-negative weights (n,), a float64 NumPy bandwidth (d,) and positive source scales (n,). With `logs`
     the weights are natural logs. Source work is done on first use and kept. Call it inside `device.scope()`.
 
-    A tree is priced as if so many `calls` shared it, built or not, so that no result depends on the calls before.
+    A tree is priced as if so many `calls` shared it, built or not, so that its price does not depend on earlier calls.
     """
 
     def __init__(
@@ -126,7 +126,7 @@ class LogSum:
     def _domain(self) -> "LogDomain":
         from gpufgt.transform.tails.log_domain import LogDomain
 
-        return LogDomain(self._terms, self._calls, self._original and self._original._domain)
+        return LogDomain(self._terms, self._calls, None if self._original is None else self._original._domain)
 
     @lazy
     def _passes(self) -> "FastPasses":
