@@ -52,23 +52,36 @@ def _cloud(count: int, dims: int, dtype: type = np.float64, outliers: float = 0)
 
 def _transform(device: str) -> _Calls:
     from gpufgt.transform import GaussTransform, gauss_transform
+    from gpufgt.transform.frameworks.pulls import pulls_and_moments
     from gpufgt.transform.log_transform import log_gauss_transform
+    from gpufgt.transform.operator import gauss_operator
 
     for kind, weight_kind, eps in product(_FLOATS, _FLOATS, (1e-6, 1e-3)):
-        points, weights = _cloud(20_000, 2, kind, outliers=1e4), np.ones(20_000, weight_kind)
+        points, weights = _cloud(70_000, 2, kind, outliers=1e4), np.ones(70_000, weight_kind)
         transform = partial(gauss_transform, bandwidth=0.3, eps=eps, device=device)
         yield partial(transform, points, points, weights)
         for method in ("direct", "near", "hermite", "taylor", "hermite-taylor"):
             yield partial(transform, points[:300], points[:300], weights[:300], method=method)
-        batch = points[:1000].reshape(20, 50, 2)
+        few, batch = _cloud(1000, 2, kind), points[:1000].reshape(20, 50, 2)
+        filled = np.where(np.arange(1000)[:, None] % 4, few, kind(-9999))
+        yield partial(transform, few, few, weights[:1000], bandwidth=0.01)
+        yield partial(transform, filled, filled, weights[:1000], method="near")
         yield partial(transform, batch, batch, weights[:50])
         yield partial(log_gauss_transform, batch, batch, weights[:50], bandwidth=0.3, device=device)
-    for dims, eps in product((1, 2, 3), (1e-2, 1e-6, 1e-9)):  # each width of stencil
-        points = np.random.default_rng(0).random((50_000, dims))
-        yield partial(gauss_transform, points, points, bandwidth=(2e-4, 0.02, 0.1)[dims - 1], eps=eps, device=device)
+    for dims, eps, count in product((1, 2, 3), (1e-3, 1e-6, 1e-9), (5000, 20_000)):  # each width of stencil
+        points = np.random.default_rng(0).random((count, dims))
+        yield partial(gauss_transform, points, points, bandwidth=(2e-3, 0.05, 0.2)[dims - 1], eps=eps, device=device)
     for dims, scales in product((2, 4), (None, np.linspace(0.8, 1.2, 1200))):
         field = GaussTransform(points := _cloud(1200, dims), bandwidth=0.3, source_scales=scales, device=device)
         yield from (partial(call, points) for call in (field, field.gradient, field.log))
+
+    def multiply(count: int, eps: float) -> None:
+        gauss_operator(_cloud(count, 2), bandwidth=0.3, eps=eps, device=device) @ np.ones(count)
+
+    yield from (partial(multiply, count, eps) for count, eps in product((100, 20_000), (1e-6, 1e-3)))
+    for kinds in product(_FLOATS, repeat=3):  # the last step of a backward pass, without importing PyTorch
+        shapes, there = ((20_000, 1, 3), (20_000, 1), (20_000, 2)), choose_device(device).asarray
+        yield partial(pulls_and_moments, *map(there, map(np.ones, shapes, kinds)), None)
 
 
 def _density(device: str) -> _Calls:
@@ -77,14 +90,15 @@ def _density(device: str) -> _Calls:
     def score(points: np.ndarray, targets: np.ndarray, **options: Any) -> None:
         KernelDensity(bandwidth=0.3, device=device, **options).fit(points).score_samples(targets)
 
-    for dims in (1, 2, 3, 5, 16):
+    for dims in (1, 2, 3, 4, 16):
         points = _cloud(20_000 if dims < 4 else 2000, dims)
         yield from (partial(score, points, targets) for targets in (points, points + 9, points[:9] + 9))
     points = _cloud(2000, 2, outliers=1e4)
     for kernel in ("gaussian", "tophat", "linear"):
         yield from (partial(score, points, points, kernel=kernel, adaptive=adaptive) for adaptive in (False, True))
     for kind in _FLOATS:
-        yield partial(gaussian_kde(points.T.astype(kind), device=device), points.T)
+        many, mesh = _cloud(40_000, 2, kind).T, np.mgrid[-30:30:32j, -30:30:32j].reshape(2, -1)
+        yield partial(gaussian_kde(many, device=device).logpdf, mesh)
 
 
 def _cluster(device: str) -> _Calls:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from gpufgt._devices import Device
 from gpufgt._plan.lattice import FLOAT32_EPS, working_dtype
 
-_SHARE_OF_LOADING = 0.25  # These loops take four times as long to compile as most groups.
-
 
 def stand_in_eps(device: Device, eps: float, itemsizes: tuple[int, ...], seconds: Callable[[float], float]) -> float:
     """The tolerance at which float64 copies should serve a call, or 0 if its own loops should be used.
@@ -19,7 +17,7 @@ def stand_in_eps(device: Device, eps: float, itemsizes: tuple[int, ...], seconds
         return 0.0
     for finer in (eps, min(eps, 0.999 * FLOAT32_EPS)):
         if machine.has_loaded(_name(finer, (8,) * len(itemsizes))):
-            return finer if machine.numpy_serves(own, _SHARE_OF_LOADING * seconds(finer)) else 0.0
+            return finer if machine.numpy_serves(own, seconds(finer)) else 0.0
     machine.numpy_serves(own, math.inf)
     return 0.0
 
