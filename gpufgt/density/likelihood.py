@@ -78,11 +78,8 @@ class _Likelihood:
         self._domain, self._device = domain, device
 
     def __call__(self, bandwidth: np.ndarray) -> float:
-        mixture, targets = (
-            Mixture(self._sources, self._weights, bandwidth, self._device),
-            self._sources[: len(self._own)],
-        )
-        logs = self._domain.log_density(mixture, targets, _SEARCH_RTOL, exclude=self._own)
+        mixture = Mixture(self._sources, self._weights, bandwidth, self._device)
+        logs = self._domain.log_density(mixture, self._sources[: len(self._own)], _SEARCH_RTOL, exclude=self._own)
         return -float((self._votes * self._device.xp.logaddexp(self._scores(logs, bandwidth), self._floor)).sum())
 
     def with_slopes(self, bandwidth: np.ndarray, rows: slice) -> tuple[float, np.ndarray]:
@@ -202,7 +199,7 @@ def likeliest_factor(
     points, weights, repeats, columns = _read(points, weights)
     widths, deviations, axes = cholesky.diagonal(), np.hypot.reduce(cholesky, axis=1), list(range(len(columns)))
     middle, from_quartiles, cell = np.array([summarize(column, weights) for column in columns]).T
-    spread = np.where(from_quartiles > 0, from_quartiles, deviations)
+    spread = from_quartiles + (from_quartiles == 0) * deviations
     credited = weights * np.prod([column.credit[column.ranks] for column in columns], axis=0)
     if np.count_nonzero(credited) < 2:  # Every row lies in some pile.
         credited = weights

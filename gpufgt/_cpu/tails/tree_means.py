@@ -42,10 +42,11 @@ def weighted_means(
     by_target = *targets[:2], NO_ROWS if excluded is None else excluded, _NO_FORMS if forms is None else forms
 
     def walk(rows: slice) -> None:
-        stack = np.empty(STACK, np.int64), np.empty(STACK), np.empty(FANOUT)
+        stack = [np.empty(STACK, np.int64), np.empty(STACK), np.empty(FANOUT)]
         factors = np.ones((1 + len(density) + len(columns.points), LEAF))
-        leaf = np.empty(LEAF), factors, np.empty(4 * len(products))
-        _weighted_means(*arrays, *(each[rows] for each in by_target), *(out[rows], *stack, *leaf))
+        leaf = [np.empty(LEAF), factors, np.empty(4 * len(products))]
+        wanted: list[Any] = [*(each[rows] for each in by_target), out[rows]]
+        _weighted_means(*arrays, *wanted, *stack, *leaf)
 
     over_targets(walk, tree, len(out))
     return out

@@ -90,7 +90,7 @@ class KernelMeans:
         products = factor_pairs(len(self.bandwidth), self._columns.shape[1], False)
         if len(self.bandwidth) > AXES or not 0 < len(products) <= _MOST_QUOTIENTS or not len(targets):
             return None
-        tolerance = rtol / 2.5 / (1 + float(abs(self._lowest).max()))
+        tolerance = 0.45 * rtol / self._depth
         serves = tolerance >= FINEST_RTOL and not self._arrays_serve(targets, products, charge=False)
         return tolerance if serves else None
 
@@ -102,7 +102,7 @@ class KernelMeans:
         """The means as quotients, from the log sums of the weights and of their products with `raised_columns`."""
         xp, table = self.device.xp, self.device.xp.stack(logs, axis=1)
         # Far out, the logs' last digits are too coarse for a difference.
-        rest = xp.flatnonzero(~(abs(table[:, 0]) * (1 + float(abs(self._lowest).max())) < 4e13 * rtol))
+        rest = xp.flatnonzero(~(abs(table[:, 0]) * self._depth < 4e13 * rtol))
         table[rest] = 0.0
         table[:, 1:] = xp.exp(table[:, 1:] - table[:, :1]) + xp.asarray(self._lowest)
         products, left_out = (
@@ -143,6 +143,11 @@ class KernelMeans:
     @lazy
     def _lowest(self) -> np.ndarray:
         return checked_extremes(self._columns, "columns")[0]
+
+    @lazy
+    def _depth(self) -> float:
+        """A quotient errs by a share of its height above the lowest, which is at most this times `1 + |mean|`."""
+        return max(1.0, float(abs(self._lowest).max()))
 
     @lazy
     def _log_sums(self) -> list[LogSum]:
