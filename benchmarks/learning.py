@@ -73,10 +73,14 @@ def sinkhorn() -> None:
     for blur, target, counts, powers in ((0.05, 5, [POINTS], [1]), (0.01, 30, [8000, 20_000], [1, 2])):
         ours, peer = partial(recipe("sinkhorn"), blur=blur), SamplesLoss("sinkhorn", blur=blur, backend="multiscale")
         for layout in ("squares", "ring"):
-            require_same(ours, peer, two_clouds(layout, 3000, 2), 0.02)  # what its clusters change
+            # The check is against its sum of every pair, from which `multiscale` can be several percent off.
+            require_same(
+                ours, SamplesLoss("sinkhorn", blur=blur, backend="tensorized"), two_clouds(layout, 1500, 2), 5e-3
+            )
+            with_gradients(peer, two_clouds(layout, 500, 2))  # compiles
             times = [seconds(peer, two_clouds(layout, count, 2), 1) for count in counts]
             whole = np.linalg.solve((np.array(counts)[:, None] / POINTS) ** powers, times).sum()
-            found = seconds(ours, two_clouds(layout, POINTS, 2), 2)
+            found = seconds(ours, two_clouds(layout, POINTS, 2), 3)
             report(f"Sinkhorn, {layout}, blur {blur}: GeomLoss multiscale", found, whole, target, counts != [POINTS])
 
 

@@ -65,9 +65,9 @@ def test_points_across_every_seam(extent):
 
 
 @pytest.mark.parametrize(("log", "clouds"), [(False, ()), (True, ()), (False, (2,))])
-def test_arrays_on_the_device(device, log, clouds):
-    """What both frameworks run for arrays on a card, of every order and with wrapped coordinates."""
-    rng, home = np.random.default_rng(0), choose_device(device)
+def test_arrays_on_a_card(cuda, log, clouds):
+    """Calls of every order, with wrapped coordinates, give what they give on the CPU."""
+    rng, home = np.random.default_rng(0), choose_device("cuda")
     arrays, steps = (
         Variables(*(rng.random((*clouds, 6, 2)) for _ in range(3)), np.ones((*clouds, 1))) for _ in range(2)
     )

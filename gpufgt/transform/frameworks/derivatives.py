@@ -14,7 +14,7 @@ exp(log-weight - L) times the kernel. Those sums are taken in the log domain, so
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
@@ -24,24 +24,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufgt._arrays import Array, namespace
-from gpufgt._checks import check_bandwidth
-from gpufgt._devices import Device, choose_device, device_of
-from gpufgt._lazy import lazy
-from gpufgt.transform.batches import batch_sums, choose_batch_device
-from gpufgt.transform.frameworks.levers import CLASS_RATIO, REACH, Frame, bounding_box, wrapped_frames
+from gpufgt._devices import Device, choose_device
+from gpufgt.transform.frameworks.levers import Frame
 from gpufgt.transform.frameworks.operation import Call, Job, Variables, widest_of
+from gpufgt.transform.frameworks.passes import FINEST_FLOAT32_EPS, Passes, Side
 from gpufgt.transform.frameworks.pulls import pulls_and_moments
-from gpufgt.transform.log_transform import check_log_inputs, log_sums
-from gpufgt.transform.shapes import batch_shapes
-from gpufgt.transform.tails.scales import check_scales
-
-_FINEST_EPS, _FINEST_RTOL = 1e-12, 1e-11
-_FINEST_FLOAT32_EPS = 0.999999e-6
-_PLAIN_LEVER = 16
-"""Up to this lever, in bandwidths, the sums keep their tolerance. Beyond it they are made finer in proportion."""
-_HARMLESS_LEVER = 1000
-"""Up to this one the coordinates are never wrapped, even when the sums can be made no finer."""
-_PARTS_AT_ONCE = 8
+from gpufgt.transform.log_transform import check_log_inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +56,7 @@ class Transform(Job):
         if not (sloped or (self.log and any(tracked))):
             return None
         # The bandwidth's gradient mostly needs finer sums. If float32 proves too coarse, it sums again.
-        is_wide = self.log or (tracked.bandwidth and self.tolerance < 100 * _FINEST_FLOAT32_EPS)
+        is_wide = self.log or (tracked.bandwidth and self.tolerance < 100 * FINEST_FLOAT32_EPS)
         dtype = np.dtype(np.float64) if is_wide else self.values(call)[1]
         return 1 + sloped * call.variables.targets.shape[-1], dtype
 
@@ -106,41 +94,16 @@ def _slice_of(call: Call, axis: int, index: int) -> Call:
     return Call.of([array if array is None or array.shape[axis] == 1 else array[place] for array in call.flat])
 
 
-class _Side(NamedTuple):
-    """The sources or the targets."""
-
-    points: Array
-    scales: Array | None
-    logs: Array | None
-    """For the log, what each point adds to the exponent of its pairs: its log-weight, or minus its result."""
-
-
 class _Motion(NamedTuple):
     """A side in one frame and moving along one direction, with both measured in bandwidths."""
 
-    side: _Side
+    side: Side
     places: Array
     steps: Array
 
 
-class _Derivatives:
-    """The work of one call, whose clouds all have one bandwidth."""
-
-    def __init__(self, job: Transform, call: Call) -> None:
-        self._job, self._call, self._variables = job, call, call.variables
-        self._home = device_of(call.variables.targets)
-        self._xp, self._dims = self._home.xp, call.variables.targets.shape[-1]
-        widths = call.variables.bandwidth.reshape(-1)
-        self._bandwidth = check_bandwidth(float(widths[0]) if len(widths) == 1 else widths, self._dims)
-        self._source_scales, self._target_scales = (
-            None
-            if scales is None
-            else check_scales(scales.ravel(), scales.size, self._bandwidth, name).reshape(scales.shape)
-            for scales, name in zip(call[1:3], Call._fields[1:3], strict=True)
-        )
-        self._weights = None if job.log else call.variables.weights
-        self._columns, self._dtype = job.values(call)
-        self._wanted = Variables(*(job.wanted if call.incoming is not None else (False,) * 4))
+class _Derivatives(Passes):
+    """The formulas. Those of second order measure everything in bandwidths."""
 
     def results(self) -> list[Array]:
         call = self._call
@@ -260,7 +223,7 @@ class _Derivatives:
     def _motions(self, frame: Frame, direction: Variables) -> tuple[_Motion, _Motion]:
         """Those of the sources and of the targets. A wider bandwidth draws all places towards zero."""
 
-        def motion(side: _Side, points: Array, moves: Array | None) -> _Motion:
+        def motion(side: Side, points: Array, moves: Array | None) -> _Motion:
             places = (points - frame.centre) / self._widths
             steps = self._xp.zeros_like(places) if direction.bandwidth is None else -places * self._stretch(direction)
             return _Motion(side, places, steps if moves is None else steps + moves / self._widths)
@@ -279,151 +242,6 @@ class _Derivatives:
     def _by_bandwidth(self, moments: Array) -> Array:
         by_axis = -moments / self._widths
         return by_axis if self._variables.bandwidth.shape[-1] > 1 else by_axis.sum(axis=-1, keepdims=True)
-
-    def _tables(self, ours: _Side, theirs: _Side, parts: list[Array]) -> Iterator[Array]:
-        """`_sums` for each of several sets of columns, with slopes in bandwidths. A few share each transform."""
-        xp, units = self._xp, self._xp.asarray(np.r_[1.0, self._bandwidth])
-        for start in range(0, len(parts), _PARTS_AT_ONCE):
-            group = xp.broadcast_arrays(*parts[start : start + _PARTS_AT_ONCE])
-            tables = self._sums(ours, theirs, xp.concatenate(group, axis=-1)) * units
-            yield from (tables[..., i * self._columns : (i + 1) * self._columns, :] for i in range(len(group)))
-
-    def _sums(self, ours: _Side, theirs: _Side, columns: Array | None, sloped: bool = True) -> Array:
-        """The sums of our columns (..., rows, c) at their points: (..., rows, c, 1 + d), or 1 without slopes."""
-        xp = self._xp
-        if ours.logs is None or theirs.logs is None:
-            return self._plain_sums(ours, theirs, columns, sloped)
-        assert columns is not None
-        signs = [sign for sign in (1, -1) if (sign * columns > 0).any()] or [1]
-        sizes, count = xp.concatenate([xp.maximum(sign * columns, 0) for sign in signs], axis=-1), columns.shape[-1]
-        our_logs, their_logs = (xp.tile(side.logs, sizes.shape[-1] // max(self._columns, 1)) for side in (ours, theirs))
-        table = self._logs(ours.points, theirs.points, xp.log(sizes, dtype=np.float64) + our_logs, sloped)
-        table[..., 0] = sums = xp.exp(table[..., 0] + their_logs)
-        for slopes in xp.moveaxis(table, -1, 0)[1:]:
-            slopes *= sums
-        if len(signs) == 2:
-            return table[..., :count, :] - table[..., count:, :]
-        return table if signs == [1] else -table
-
-    def _plain_sums(self, ours: _Side, theirs: _Side, columns: Array | None, sloped: bool) -> Array:
-        arrays, settings = (ours.points, theirs.points, columns), (self._tolerance, self._job.method)
-        shapes = batch_shapes(ours.points.shape, theirs.points.shape, None if columns is None else columns.shape)
-        device = choose_batch_device(self._job.device, arrays, shapes, *settings, sloped)
-        dtype = np.dtype(np.float64) if self._needs_float64 else self._dtype
-        with device.scope():
-            sums = batch_sums(*arrays, self._bandwidth, *settings, device, dtype, sloped, ours.scales, theirs.scales)
-            return self._home.asarray(sums if sloped else sums[..., None])
-
-    def _logs(self, sources: Array, targets: Array, log_weights: Array, sloped: bool) -> Array:
-        logs = log_sums(sources, targets, log_weights, self._bandwidth, self._tolerance, self._job.device, sloped)
-        return self._home.asarray(logs if sloped else logs[..., None])
-
-    def _table(self, sloped: bool) -> Array:
-        """The transform, (..., m, k, 1 + d) with its slopes or (..., m, k, 1) without."""
-        if self._job.log:
-            return self._logs(self._variables.sources, self._variables.targets, self._sources.logs, sloped)
-        return self._sums(self._sources, self._targets, self._weights, sloped)
-
-    @lazy
-    def _saved(self) -> Array | None:
-        """What the transform saved, unless that is too coarse for this call's lever."""
-        saved = self._call.saved
-        if saved is None or self._power > Variables(*self._job.tracked).bandwidth:
-            return None
-        return None if saved.dtype == np.float32 and self._needs_float64 else saved
-
-    @lazy
-    def _needs_float64(self) -> bool:
-        return self._call.order == 2 or self._tolerance < _FINEST_FLOAT32_EPS
-
-    @lazy
-    def _slopes(self) -> Array:
-        return self._saved if self._saved is not None and self._saved.shape[-1] > 1 else self._table(True)
-
-    @lazy
-    def _results(self) -> Array:
-        """(..., m, k)."""
-        return (self._table(False) if self._saved is None else self._saved)[..., 0]
-
-    @lazy
-    def _sources(self) -> _Side:
-        sources, _, logs, _ = self._variables
-        if self._job.log and logs is None:
-            logs = self._xp.zeros((*sources.shape[:-1], 1))
-        return _Side(sources, self._source_scales, logs if self._job.log else None)
-
-    @lazy
-    def _targets(self) -> _Side:
-        logs = None
-        if self._job.log:  # An empty sum has no shares, and so no derivatives.
-            logs = self._xp.where(self._results > -np.inf, -self._results, -np.inf)
-        return _Side(self._variables.targets, self._target_scales, logs)
-
-    @lazy
-    def _every_weight(self) -> Array:
-        if self._weights is None:
-            return self._xp.ones((*self._variables.sources.shape[:-1], self._columns))
-        return self._weights.astype(np.float64)
-
-    @lazy
-    def _widths(self) -> Array:
-        return self._xp.asarray(self._bandwidth)
-
-    @lazy
-    def _power(self) -> int:
-        """How many times this call multiplies its sums by a lever."""
-        call = self._call
-        if not call.order:
-            return int(Variables(*self._job.tracked).bandwidth)
-        stretches = sum(direction.bandwidth is not None for direction in call.directions)
-        return call.order - 1 + stretches + self._wanted.bandwidth
-
-    @lazy
-    def _box(self) -> tuple[Array, np.ndarray]:
-        return bounding_box(self._variables.sources, self._variables.targets)
-
-    @lazy
-    def _lever(self) -> float:
-        """The half-width of the points, in the narrowest bandwidth, to this call's power."""
-        if not self._power or not self._columns:
-            return 0.0
-        narrowest = math.prod(float(scales.min()) for scales in self._scales if scales.size)
-        return float(np.max(self._box[1] / (self._bandwidth * narrowest)) ** self._power)
-
-    @lazy
-    def _scales(self) -> list[Array]:
-        return [scales for scales in (self._source_scales, self._target_scales) if scales is not None]
-
-    @lazy
-    def _finest(self) -> float:
-        return min(self._job.tolerance, _FINEST_RTOL if self._job.log else _FINEST_EPS)
-
-    @lazy
-    def _wraps(self) -> bool:
-        """Whether the lever is too long to be made up for by finer sums."""
-        return self._lever > _HARMLESS_LEVER and self._job.tolerance * _PLAIN_LEVER <= self._finest * self._lever
-
-    @lazy
-    def _tolerance(self) -> float:
-        lever = self._lever
-        if self._wraps and not self._job.log:
-            lever = min(lever, ((self._dims + 1) * REACH * CLASS_RATIO ** len(self._scales)) ** self._power)
-        return max(self._job.tolerance * _PLAIN_LEVER / max(lever, _PLAIN_LEVER), self._finest)
-
-    @lazy
-    def _frames(self) -> Iterable[Frame]:
-        xp, (sources, targets, *_) = self._xp, self._variables
-        whole = Frame(sources, targets, self._box[0] if self._power else xp.zeros(self._dims))
-        if not self._wraps:
-            return [whole]
-        reaches = xp.full((*targets.shape[:-1], 1), REACH)
-        if self._sources.logs is not None:  # In the tails, and beside heavier sources, a sum comes from farther away.
-            heaviest = self._sources.logs.max(axis=-2, keepdims=True)
-            gaps = xp.maximum(heaviest + self._targets.logs, 0.0).max(axis=-1, keepdims=True)
-            reaches = xp.sqrt(2 * (gaps + math.log(sources.shape[-2])) + REACH**2)
-        elif self._target_scales is not None:
-            reaches = reaches * self._target_scales[..., None]
-        return wrapped_frames(whole, self._box[1], self._bandwidth, reaches, self._source_scales)
 
 
 def _masked(array: Array, mask: Array | None) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufgt._arrays import as_array, is_torch, to_host
+from gpufgt._arrays import as_array, is_torch
 from gpufgt._checks import require_finite
 from gpufgt._devices import device_of
 from gpufgt._origins import (
@@ -47,7 +47,10 @@ class FarFlungCall:
         if weights is not None and not is_traced(weights):  # No group may hold a bad one.
             with device_of(weights).scope(weights):
                 weights = as_array(weights, "weights")
-                check_log_weights(weights) if job.log else require_finite(weights, "weights")
+                if job.log:
+                    check_log_weights(weights)
+                else:
+                    require_finite(weights, "weights")
 
     def record(self) -> Any:
         """(..., m, k)."""
@@ -57,9 +60,7 @@ class FarFlungCall:
 
     def _record_cloud(self, index: tuple[int, ...]) -> Any:
         def own(array: Any) -> Any:
-            return (
-                array if array is None else array[tuple(i % size for i, size in zip(index, array.shape, strict=False))]
-            )
+            return None if array is None else array[tuple(i % array.shape[axis] for axis, i in enumerate(index))]
 
         cloud = Call.of([own(array) for array in self._call.flat])
         sources, targets = (
@@ -93,9 +94,9 @@ class FarFlungCall:
         return Neighbours(sources).groups(targets, sides, GAUSSIAN_REACH * scales[1] * self._widths)
 
     def _around(self, array: Any, points: Points, origin: np.ndarray, rows: Any) -> Any:
-        if not self._framework.is_tracked(array):
+        if not is_traced(array):
             return points.around(origin, rows)
-        return _rows_of(array, rows) - self._framework.constant(to_host(origin), array)
+        return _rows_of(array, rows) - self._framework.constant(origin, array)
 
 
 def _rows_of(array: Any, rows: Any) -> Any:

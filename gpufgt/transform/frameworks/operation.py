@@ -18,7 +18,7 @@ from gpufgt._devices import Device, choose_device
 Flags = tuple[bool, ...]
 """One for each of the `Variables`."""
 NO_FLAGS = (False,) * 4
-_FLOATS = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
+_FLOATS: dict[int, np.dtype] = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
 
 
 class Variables(NamedTuple):
