@@ -129,17 +129,16 @@ class PlainSum:
             if pairs.serve(self._device, "direct", outputs, charge=charge):
                 return _IN_NUMPY
             if is_tiny:
-                return self._short.plan(targets, _EXACT_EPS, gradient, True) or _IN_NUMPY
-            if route := self._short.plan(targets, self._eps, gradient, self._method == "direct"):
+                return (self._short and self._short.plan(targets, _EXACT_EPS, gradient, True)) or _IN_NUMPY
+            if self._short and (route := self._short.plan(targets, self._eps, gradient, self._method == "direct")):
                 return route
         loops = "direct" if self._method == "direct" else "sums"
         return _IN_NUMPY if pairs.serve(self._device, loops, outputs, charge=charge) else None
 
     @lazy
-    def _short(self) -> ShortSums:
+    def _short(self) -> ShortSums | None:
         make = self._device.sums.short_sum
-        assert make is not None
-        return make(self._points, self._weights, self._bandwidth, self._discount)
+        return make(self._points, self._weights, self._bandwidth, self._discount) if make else None
 
     def _stand_in(self, targets: Array, dtype: np.dtype, outputs: int) -> "PlainSum | None":
         """The same sum through loops that are loaded, until those of this call are worth loading."""

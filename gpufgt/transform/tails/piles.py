@@ -10,7 +10,6 @@ from functools import partial
 import numpy as np
 
 from gpufgt._arrays import Array, namespace, to_host
-from gpufgt._layouts.sums import FARTHEST_GAP
 from gpufgt._layouts.tails import UNNOTICED
 from gpufgt._plan.piles import Pile, piles_of_targets
 from gpufgt._plan.sample import Sample, take_sample
@@ -27,8 +26,10 @@ def logs_at_pile(
     """(m,) logs at the `targets` of a pile, which come without its axis."""
     xp, column, width = namespace(sources), sources[:, pile.axis].copy(), float(bandwidth[pile.axis])
     nearest = _nearest(column, pile.value)
+    offset = (nearest - pile.value) / width
+    if 0.5 * offset * offset == math.inf:
+        return xp.full(len(targets), -np.inf)
     # Measured from the nearest source's, the exponents keep their differences however far away the pile is.
-    offset = min(max((nearest - pile.value) / width, -FARTHEST_GAP), FARTHEST_GAP)
     column -= nearest
     column /= width
     terms = column + 2 * offset

@@ -15,7 +15,7 @@ from gpufgt._cpu.sums.short.plan import Sizes, WindowPlan, has_few_pairs, plan_s
 from gpufgt._cpu.sums.short.window import PlacedWindow
 from gpufgt._layouts.sums import Buckets, Grid, Output, ShortRoute, Weights
 from gpufgt._lazy import lazy
-from gpufgt._plan.lattice import AXES, ROUNDING_SHARE
+from gpufgt._plan.lattice import AXES, CUT_OFF_SHARE, ROUNDING_SHARE
 from gpufgt._plan.stencil import PERIOD
 
 _WIDEST, _OUT_OF_REACH = 2.0**40, 9.0
@@ -71,14 +71,9 @@ class ShortSum:
             spread = partial(window.spread, self._points, self._weights, output.variants, plan.spread_shares)
             window.read(self._keep(output.variants, plan[1:5], spread), targets, plan.read_shares, output)
 
-        return ShortRoute(
-            write,
-            output,
-            "hermite-taylor",
-            lattice.eps,
-            lattice.spacing * PERIOD / plan.stencil.cells,
-            plan.stencil.width,
-        )
+        bound = lattice.error + 2 * plan.stencil.error + (CUT_OFF_SHARE + ROUNDING_SHARE) * lattice.eps
+        side = lattice.spacing * PERIOD / plan.stencil.cells
+        return ShortRoute(write, output, "hermite-taylor", bound, side, plan.stencil.width)
 
     def _margins(self, targets: list[list[float]]) -> tuple[int, ...]:
         if self._discount < 1 or len(targets) > AXES:  # A window that is kept must serve any targets.
