@@ -60,7 +60,7 @@ def climb(landscape: Landscape, seeds: Array, max_iter: int) -> Ends:
             table = landscape.steps(points, ROUGH)
             straggling = iteration >= _PATIENCE and points.size <= 2 * FEW_SEEDS
             tolerance = _STRAGGLER_TOLERANCE if straggling else _TOLERANCE
-            moving = loops.advance_smooth(table, points, memory, unit, step_limits(landscape, 0.5, tolerance))
+            moving = loops.advance_smooth(table, points, memory, unit, step_limits(landscape, 0.5, ROUGH, tolerance))
         going = moving.nonzero()[0] if iteration < max_iter else names[:0]
         if len(going) < len(points):
             done = (~moving).nonzero()[0] if len(going) else slice(None)
@@ -78,8 +78,8 @@ def climb(landscape: Landscape, seeds: Array, max_iter: int) -> Ends:
     return Ends(points, masses, of_seed, iteration)
 
 
-def step_limits(landscape: Landscape, haste: float, tolerance: float = _TOLERANCE) -> tuple[float, ...]:
-    """What `advance_smooth` takes. A path's error grows with the square of `haste`."""
+def step_limits(landscape: Landscape, haste: float, rtol: float, tolerance: float = _TOLERANCE) -> tuple[float, ...]:
+    """What `advance_smooth` takes, for steps within `rtol`. A path's error grows with the square of `haste`."""
     # A compact kernel's bandwidth is its radius, which is about three standard deviations.
     stride = 0.25 if landscape.kernel == "gaussian" else 0.1
-    return haste * stride, haste * 0.5, tolerance, ROUGH / 10
+    return haste * stride, haste * 0.5, tolerance, rtol / 10

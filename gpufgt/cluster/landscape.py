@@ -100,14 +100,18 @@ class Landscape:
             return False
         from gpufgt.transform.tails.tree import walk_cost
 
-        reach = 2 * math.log(10 / rtol) + dimensions
-        near = count * min(1.0, _LEAF_OVERSHOOT * np.searchsorted(self._squares, reach) / len(self._squares))
         transform = transform_workload(count, targets, dimensions, 1 + dimensions, 1e-3 * rtol, "hermite-taylor")
-        seconds = (_COARSE_SHARE if rtol == COARSE else _LATER_SHARE) * transform.seconds(self.device.machine.prices())
-        return (
-            near < min(_FEW_NEIGHBOURS, count / 10)
-            or 1e-9 * walk_cost(self.device, dimensions, targets, near * targets) < seconds
+        price = (
+            1e9 * (_COARSE_SHARE if rtol == COARSE else _LATER_SHARE) * transform.seconds(self.device.machine.prices())
         )
+        if walk_cost(self.device, dimensions, targets, count * targets) < price:
+            return True
+        probes, samples = _some(points, _PROBES), self._some_samples
+        with np.errstate(over="ignore"):
+            squares = sum(((probes[:, k, None] - samples[:, k]) / width) ** 2 for k, width in enumerate(self.bandwidth))
+        near = count * min(1.0, _LEAF_OVERSHOOT * float(np.mean(squares < 2 * math.log(10 / rtol) + dimensions)))
+        is_sparse = near < min(_FEW_NEIGHBOURS, count / 10)
+        return is_sparse or walk_cost(self.device, dimensions, targets, near * targets) < price
 
     @lazy
     def _tree(self) -> "Tree":
@@ -116,10 +120,10 @@ class Landscape:
         return Tree(self._points, self._weights, self.bandwidth, self.device)
 
     @lazy
-    def _squares(self) -> np.ndarray:
-        """The squared distances, in bandwidths, between some pairs of samples, in order."""
-        probes, others = (
-            to_host(self._points[:: -(-len(self._points) // most)]) for most in (_PROBES, _PROBED_SAMPLES)
-        )
-        with np.errstate(over="ignore"):
-            return np.sort((((probes[:, None] - others) / self.bandwidth) ** 2).sum(axis=2), axis=None)
+    def _some_samples(self) -> np.ndarray:
+        return _some(self._points, _PROBED_SAMPLES)
+
+
+def _some(points: Array, most: int) -> np.ndarray:
+    """Evenly spaced rows, on the host."""
+    return np.asfortranarray(to_host(points[:: -(-len(points) // most)]))

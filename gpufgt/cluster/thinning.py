@@ -34,20 +34,24 @@ def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, 
     points = seeds.take(group(seeds, sides)[0], axis=0)
     memory, counts = xp.zeros((len(points), 1 + len(unit))), [len(points)]
     trail, landmarks = _Records(landscape, sides, 3 * len(points)), _Landmarks(landscape, len(points))
+    rtol = COARSE if landscape.has_plain_slopes else ROUGH
     for _ in with_progress(range(max_iter), "mean shift, thinning the seeds"):
         if len(counts) > _WINDOW and (counts[-1] > 0.8 * counts[-_WINDOW] or counts[-1] < _FEWEST_THINNED):
             break
-        table, before = landscape.steps(points, COARSE if landscape.has_plain_slopes else ROUGH), points.copy()
-        loops.advance_smooth(table, points, memory, unit, step_limits(landscape, 1.0))
-        heights = _ordered_bits(table[:, 0])
+        table, before = landscape.steps(points, rtol), points.copy()
+        loops.advance_smooth(table, points, memory, unit, step_limits(landscape, 1.0, rtol))
+        # An earlier point must be higher beyond doubt, or a seed on its maximum could lose to its own past.
+        heights, ceilings = _ordered_bits(table[:, 0]), _ordered_bits(table[:, 0] + 2 * rtol)
         cells = trail.add(before, heights)
         highest = xp.zeros(trail.count, np.uint64)
         xp.maximum.at(highest, cells, heights)
         # Seeds slow down near a maximum, and there the trail is ignored, lest a higher basin share the cell.
         moves = sum(((points[:, k] - before[:, k]) / width) ** 2 for k, width in enumerate(unit.tolist()))
-        kept = heights >= xp.where(moves < (_SAME_SLOPE / 2) ** 2, highest.take(cells), trail.heights.take(cells))
+        kept = (heights >= highest.take(cells)) & (
+            (moves < (_SAME_SLOPE / 2) ** 2) | (ceilings >= trail.heights.take(cells))
+        )
         if landscape.has_plain_slopes:
-            kept &= ~landmarks.lie_ahead(before, table, heights)
+            kept &= ~landmarks.lie_ahead(before, table, heights, ceilings)
         kept = xp.flatnonzero(kept)
         points, memory = points.take(kept, axis=0), memory.take(kept, axis=0)
         counts.append(len(points))
@@ -96,7 +100,7 @@ class _Landmarks:
     def _rows(self) -> Array:
         return self._landscape.device.xp.zeros((self._capacity, 1 + 2 * len(self._landscape.unit)))
 
-    def lie_ahead(self, points: Array, table: Array, heights: Array) -> Array:
+    def lie_ahead(self, points: Array, table: Array, heights: Array, ceilings: Array) -> Array:
         """Note the points, and tell from which of them the density rises steadily to a landmark."""
         xp, records, dimensions = namespace(points), self._records, points.shape[1]
         cells, unit = records.add(points, heights, len(points)), xp.asarray(self._landscape.unit)
@@ -113,7 +117,7 @@ class _Landmarks:
         way = (marks[:, 1 + dimensions :] - points) / unit
         distances, here, there = xp.sqrt(_dot(way, way)), _dot(steps, way), _dot(marks[:, 1 : 1 + dimensions], way)
         return (
-            (records.heights.take(ahead) > heights)
+            (records.heights.take(ahead) > ceilings)
             & (distances < _FARTHEST_LANDMARK)
             & (here > _ALIGNED * lengths * distances)
             & (there >= _KEPT_SLOPE * here)

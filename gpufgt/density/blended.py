@@ -113,7 +113,8 @@ class BlendedSum:
             return math.inf
         middle = to_host(self._sources[:: -(-len(self._sources) // _PROBE_SOURCES)]).sum(axis=0)
         middle = middle / np.linalg.norm(middle) if middle.any() else np.eye(3)[0]
-        cosines = (sum(each[:, k] * float(middle[k]) for k in range(3)).min() for each in (self._sources, targets))
+        x, y, z = middle.tolist()
+        cosines = ((each[:, 0] * x + each[:, 1] * y + each[:, 2] * z).min() for each in (self._sources, targets))
         angle = sum(math.acos(min(max(float(cosine), -1.0), 1.0)) for cosine in cosines)
         return min(math.ceil(angle / _CAP_STEP + 1e-6) * _CAP_STEP, math.pi) / self._turn
 

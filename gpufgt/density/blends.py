@@ -58,7 +58,7 @@ def fit_blend(
         return bound, np.exp(np.arange(math.log(0.3 * min(width, 0.3 * size)), math.log(widest), _CUSP_STEP))
 
     if profile.power == 2:
-        step = 0.06 if (turn or 0.0) < 2e-3 else min(0.6 * turn, 0.06 if turn < 0.35 else 0.1)
+        step = 0.06 if not turn or turn < 2e-3 else min(0.6 * turn, 0.06 if turn < 0.35 else 0.1)
         bound, widths = [(1.5 * size, 0.1 * tolerance)], size * np.exp(step * np.arange(-14, 9))
     else:
         bound, widths = cusp(1.0, min(size, spread), min(9.0, 4 / turn) if turn else 9.0)

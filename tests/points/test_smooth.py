@@ -131,6 +131,18 @@ def test_thinning_keeps_every_mode_of_a_rough_density_for_a_share_of_the_steps(d
     assert sum(taken) - in_full < in_full / 3
 
 
+def test_errors_in_the_steps_do_not_thin_out_a_lone_sample(monkeypatch):
+    random, steps = RandomState(0), Landscape.steps
+    lone = 50 + 8.0 * np.argwhere(np.ones((20, 20)))
+
+    def with_errors(self, points, rtol):
+        return steps(self, points, rtol) + rtol * random.uniform(-0.5, 0.5, (len(points), 3))
+
+    monkeypatch.setattr(Landscape, "steps", with_errors)
+    centers, _ = mean_shift(np.r_[lone, 40 * random.rand(2000, 2)], bandwidth=1, kernel="gaussian")
+    assert cdist(lone, centers).min(axis=1).max() < 1e-5
+
+
 @pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
 def test_the_default_bandwidth_finds_blobs(kernel):
     points, truth = make_blobs(300, centers=[[1, 1], [-1, -1], [1, -1]], cluster_std=0.3, random_state=0)

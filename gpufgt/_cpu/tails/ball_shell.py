@@ -50,7 +50,8 @@ class Batch(NamedTuple):
 
 def new_batch(dimensions: int, record: int) -> Batch:
     places, bins, firsts, windows = (np.zeros(size, np.int64) for size in (_ROW, _ROW, _BINS, 2 * PACKET))
-    keys, box, records, sources = map(np.zeros, (_ROW, 2 * dimensions, (_BINS, record), (dimensions + 3, _ROW)))
+    keys, box = np.zeros(_ROW), np.zeros(2 * dimensions)
+    records, sources = np.zeros((_BINS, record)), np.zeros((dimensions + 3, _ROW))
     return Batch(places, keys, box, bins, firsts, records, sources, windows)
 
 
