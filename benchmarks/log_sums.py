@@ -7,6 +7,7 @@ in 4-D run only when asked for, as `million`.
 """
 
 import sys
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -58,15 +59,13 @@ def by_matmul(samples: np.ndarray, targets: np.ndarray, bandwidth: float) -> np.
 
 
 def many() -> None:
-    """1e5 samples at 1,000 points, far from the origin. At the widest bandwidth every pair matters."""
+    """1e5 samples at 1,000 points, far from the origin. At the wider bandwidth every pair matters."""
     for dims, count in ((8, 100_000), (16, 100_000), (32, 100_000), (64, 100_000), (128, 100_000), (784, 20_000)):
         samples, targets = normal(count, dims) + 1000, normal(1000, dims, 1) + 1000
-        for bandwidth in (0.3, 1.0, np.sqrt(dims)):
-            ours, peer = checked_seconds(samples, targets, bandwidth=bandwidth), partial(by_matmul, samples, targets)
-            np.testing.assert_allclose(
-                peer(bandwidth), scores(samples, targets, bandwidth=bandwidth), atol=2e-6, rtol=0
-            )
-            theirs = best(partial(peer, bandwidth), 1)
+        for bandwidth in (0.7, np.sqrt(dims)):
+            ours, start = checked_seconds(samples, targets, bandwidth=bandwidth), time.perf_counter()
+            wanted, theirs = by_matmul(samples, targets, bandwidth), time.perf_counter() - start
+            np.testing.assert_allclose(scores(samples, targets, bandwidth=bandwidth), wanted, atol=1.1e-6, rtol=0)
             print(f"{dims:3}-D, n = {count}, h = {bandwidth:4.1f}: {ours:5.2f} s, {theirs / ours:4.1f}x a matmul")
 
 

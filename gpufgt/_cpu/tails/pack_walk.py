@@ -1,5 +1,7 @@
 """A pack's walk. Each node drops the teams that can do without it, and at the bottom the rest share a batch."""
 
+from typing import Any
+
 import numpy as np
 
 from gpufgt._cpu import simd
@@ -161,7 +163,7 @@ def walk_together(
                 for place in range(0, count, 8):
                     simd.short_loop()
                     store(chosen, place, load(listed_lanes, 0) + np.float32(place))
-            members = team, dimensions, scaled, rows, left_out, first_leaf * LEAF, budget, own_sums
+            members: Any = team, dimensions, scaled, rows, left_out, first_leaf * LEAF, budget, own_sums
             if crudes or (found and (too_rough < 0.7 or turns % 15 == 0)):
                 rough = rough_batch, rough_features, rough_terms, chosen, found, faint, crudes
                 found = teams.add_rough_terms(*rough, *members, sharpness, rounding, depth)
