@@ -165,13 +165,17 @@ TABLES: dict[str, Callable[[], Rows]] = {
 }
 
 
+def print_table(name: str, rows: Rows) -> None:
+    print(f"\n### {name}\n")
+    for number, row in enumerate(rows):
+        print("| " + " | ".join(row) + " |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(TABLES)}; all by default")
     for name in parser.parse_args().tables or TABLES:
-        print(f"\n### {name}\n")
-        for number, row in enumerate(TABLES[name]()):
-            print("| " + " | ".join(row) + " |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True)
+        print_table(name, TABLES[name]())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ BLOCK = (4, 2, 1)
 BLOCK_TERMS = 8
 MAX_ORDER = 48
 _NODES = 64
+_QUIET_PRODUCTS = 1 << 18
+"""OpenBLAS takes up to so many multiply-adds on one thread, and a 32nd as many with a vector."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,9 +148,15 @@ def dominating_mass(envelopes: np.ndarray, distance: np.ndarray, sharpness: floa
     envelopes = envelopes + 1e-40
     measure = envelopes.copy()
     for _ in range(12):
-        measure *= envelopes / (blur @ measure)
+        measure *= envelopes / small_product(blur, measure)
     # The 2% covers what lies between the grid points.
-    return 1.02 * measure.sum(axis=0) * (envelopes / (blur @ measure)).max(axis=0)
+    return 1.02 * measure.sum(axis=0) * (envelopes / small_product(blur, measure)).max(axis=0)
+
+
+def small_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right`, in strips that leave BLAS's threads asleep. On a busy machine waking them takes far longer."""
+    rows = max(_QUIET_PRODUCTS // right.size // (32 if right.shape[1] == 1 else 1), 1)
+    return np.concatenate([left[start : start + rows] @ right for start in range(0, len(left), rows)])
 
 
 def _by_block(masses: list[np.ndarray], dims: int) -> np.ndarray:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
 from gpufgt._plan.lattice import CROSS_SHARE, SERIES_SHARE, Lattice, padded_shape
-from gpufgt._plan.series import dominating_mass
+from gpufgt._plan.series import dominating_mass, small_product
 
 PERIOD = 8
 """The lattice steps after which the two grids line up again. It divides every tile's side."""
@@ -47,9 +47,9 @@ class Stencil:
     width: int
     cells: int
     taps: np.ndarray
-    """(degree + 1, width): the weight on each grid point, by falling powers of the place in the cell, from its middle."""
+    """(degree + 1, width): the weight on each grid point, by falling powers of the gap from the cell's middle."""
     filters: np.ndarray
-    """(value or slope, cells, any): what the first grid points add, from `PERIOD` steps before a patch."""
+    """(value or slope, cells, any): what the first grid points add, from `PERIOD` before a patch."""
     error: float
     """What it costs on one side, with half of the error that two sides make together."""
 
@@ -98,8 +98,8 @@ def _design(lattice: Lattice, width: int, cells: int, shape: Sequence[float]) ->
     gaps = grid[:, None] - points
     in_reach = abs(gaps) < (lattice.pad + 0.5) * spacing - (width / 2 - 1) * cell
     ideal = _ideal_filters(lattice, gaps, width, cell, shape)
-    seen = np.concatenate([halves[0], math.sqrt(lattice.eps) * np.eye(len(points))])
-    triangle, filters = np.linalg.qr(seen, "r"), np.zeros_like(ideal)
+    seen = np.concatenate([halves[0, ::3], math.sqrt(lattice.eps) * np.eye(len(points))])
+    triangle, filters = np.asarray(np.linalg.qr(seen, "r")), np.zeros_like(ideal)
     for i, kept in enumerate(in_reach[:cells]):
         filters[:, i, kept] = np.linalg.lstsq(triangle[:, kept], triangle @ ideal[:, i].T, rcond=None)[0].T
     for i in range(cells, len(grid)):
@@ -121,7 +121,7 @@ def _design(lattice: Lattice, width: int, cells: int, shape: Sequence[float]) ->
     sources = ((np.arange(cells)[:, None] + places) * cell).reshape(-1, 1)
 
     def whole(error: int, reader: int) -> float:
-        return _mass(errors[error] @ halves[reader].T, readers - sources, 0.5)
+        return _mass(small_product(errors[error], halves[reader].T), readers - sources, 0.5)
 
     def half(error: int) -> float:
         return _mass(errors[error] / lattice.height, points - sources, 1.0)
@@ -133,7 +133,8 @@ def _design(lattice: Lattice, width: int, cells: int, shape: Sequence[float]) ->
         sums = [own + others * factor * mass for own, factor, mass in zip(sloped, _SLOPE_MASSES, plain, strict=True)]
     # A polynomial rises no higher than this between Chebyshev's points. The 1% covers products of errors.
     margin = 1.01 / math.cos(np.pi * degree / (2 * _SAMPLES))
-    error = margin * sums[0] + (margin * sums[1]) ** 2 / 2
+    cross = (margin * sums[1]) ** 2
+    error = margin * sums[0] + cross / 2 if cross <= CROSS_SHARE * lattice.eps else math.inf
     return Stencil(lattice, width, cells, taps, filters[:, :cells].copy(), error)
 
 

@@ -30,9 +30,9 @@ class Explanation:
     """No result errs by more than this times P, the peak of the transform of |weights|. It is at most `eps`."""
     box_side: float
     """In bandwidths: the side of the boxes that hold expansions, or the cut-off on the near route alone, or
-    infinity for a direct sum."""
+    infinity for a direct sum. Where stencils take the place of boxes, it is the side of their grid's cells."""
     order: int
-    """The most orders that an expansion keeps along an axis; 0 without expansions."""
+    """The most orders that an expansion keeps along an axis, or a stencil's width; 0 without expansions."""
 
     @classmethod
     def of_one_route(cls, route: str, error_bound: float, box_side: float = float("inf")) -> "Explanation":

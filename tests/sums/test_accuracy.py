@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from gpufgt import GaussTransform, gauss_transform
-from gpufgt._cpu.machine import COSTS as CPU_COSTS
 from gpufgt._devices import choose_device
 from gpufgt._plan import extent, planner
 from gpufgt._plan.lattice import lattice_for
@@ -131,9 +130,7 @@ def core_and_halo(rng, count, dims):
 
 
 @pytest.mark.parametrize(("dims", "eps"), [(1, 1e-9), (2, 1e-4), (2, 1e-9), (3, 1e-3)])
-def test_routes_mix_in_one_call(device, monkeypatch, dims, eps):
-    # At a GPU's prices, so few points go pair by pair.
-    monkeypatch.setattr("gpufgt._cuda.machine.prices", lambda: CPU_COSTS)
+def test_routes_mix_in_one_call(device, cpu_prices, dims, eps):
     rng = np.random.default_rng(1)
     sources, targets = core_and_halo(rng, 30_000, dims), core_and_halo(rng, 30_000, dims)
     # A second pair of clusters, each of which only the other side's halo meets.

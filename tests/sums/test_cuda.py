@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from gpufgt import GaussTransform, gauss_transform
-from gpufgt._devices import choose_device
 from gpufgt._plan import extent, planner
 from gpufgt._plan.card_costs import prices_for
 from gpufgt._plan.lattice import lattice_for
@@ -190,9 +189,7 @@ def test_tiles_go_in_batches(cuda, monkeypatch, method):
     assert [name for name, _ in launches].count("gather_patches") >= 2
 
 
-def test_all_four_routes_in_one_call(cuda, monkeypatch):
-    """At a GPU's prices, anything small enough for the simulated card is summed directly."""
-    monkeypatch.setattr("gpufgt._cuda.machine.prices", choose_device("cpu").machine.prices)
+def test_all_four_routes_in_one_call(cuda, cpu_prices):
     rng = np.random.default_rng(1)
     sources, targets = rng.standard_normal((2, 30_000, 2))
     # Each side has a second cluster, which meets only a few of the other side's points, and a thin halo.

@@ -7,7 +7,6 @@ import pytest
 
 from gpufgt import GaussTransform, gauss_transform
 from gpufgt._cpu import recycling
-from gpufgt._cpu.machine import COSTS as CPU_COSTS
 from gpufgt.transform.core import column_groups
 from tests.reference import assert_within, direct_sum, peak
 
@@ -25,9 +24,8 @@ def test_many_columns_take_no_more_room_than_a_few():
 
 
 @pytest.mark.parametrize("method", ["taylor", "hermite-taylor"])
-def test_groups_of_columns_keep_their_scales_and_signs(device, monkeypatch, method):
+def test_groups_of_columns_keep_their_scales_and_signs(device, monkeypatch, cpu_prices, method):
     monkeypatch.setattr(column_groups, "_PATCH_BYTES", 1)
-    monkeypatch.setattr("gpufgt._cuda.machine.prices", lambda: CPU_COSTS)  # A GPU's window takes all columns at once.
     rng = np.random.default_rng(1)
     sources, targets = rng.random((200, 1)), rng.random((60, 1))
     weights = (rng.random((200, 3)) - [0, 0.5, 1]) * [1, 1e-100, 1e100]

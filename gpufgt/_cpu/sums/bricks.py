@@ -15,8 +15,9 @@ def _add(source: np.ndarray, shift: list[int], target: np.ndarray) -> None:
     """Add what overlaps of two (k, z, y, x) arrays. `source` starts `shift` steps along x, y and z into `target`."""
     axes = list(zip(shift[::-1], source.shape[1:], target.shape[1:], strict=True))
     if all(-length < by < room for by, length, room in axes):
-        given = source[(..., *(slice(max(-by, 0), room - by) for by, _, room in axes))]
-        target[(..., *(slice(max(by, 0), by + length) for by, length, _ in axes))] += given
+        z, y, x = (slice(max(-by, 0), room - by) for by, _, room in axes)
+        to_z, to_y, to_x = (slice(max(by, 0), by + length) for by, length, _ in axes)
+        target[:, to_z, to_y, to_x] += source[:, z, y, x]
 
 
 def cut(brick: Brick, grid: Grid, chosen: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Run partition, moments, translate and evaluate over threads, in pieces whose tables stay in cache."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from gpufgt._cpu.sums.jobs import even_cuts, new_patches, patches_by_piece, piec
 from gpufgt._cpu.sums.occupancy import find_neighbours
 from gpufgt._cpu.sums.partition import BoxSorter
 from gpufgt._cpu.sums.translate import Sweeps
-from gpufgt._layouts.sums import Grid, Neighbourhood, Output, Patches, Tiles, Weights, Window, neighbourhood
+from gpufgt._layouts.sums import Buckets, Grid, Neighbourhood, Output, Patches, Tiles, Weights, Window, neighbourhood
 from gpufgt._plan.series import Series
 from gpufgt._threads import run_chunks, run_jobs
 
@@ -29,6 +31,11 @@ class _Worker:
         self.sorter = BoxSorter(grid, series.box_steps, most_points, most_tiles)
         basis = boxes.basis_buffer(series)
         self.geometry = (grid.step, series.box_steps, series.boxes[0], series.blocks, series.orders, basis)
+
+    def run(
+        self, loop: Callable[..., None], points: tuple[Any, ...], by_box: Buckets, origins: np.ndarray, *rest: Any
+    ) -> None:
+        loop(*points, *by_box, origins, *self.geometry, *rest)
 
     def moment_table(self, columns: int) -> tuple[np.ndarray, np.ndarray]:
         return allocate((self.box_count + 1) * columns * self.series.terms, float), np.zeros(self.box_count, np.uint8)
@@ -49,9 +56,7 @@ def expand_window(
         table, outside = worker.moment_table(weights.columns), []
         for start, stop in pairwise(cuts[chunks * share // shares : chunks * (share + 1) // shares + 1]):
             by_box, rows = worker.sorter.in_window(points[start:stop], window, origins)
-            boxes.moments(
-                *(*as_sources(points, weights, slice(start, stop)), *by_box, origins, *worker.geometry, *table)
-            )
+            worker.run(boxes.moments, as_sources(points, weights, slice(start, stop)), by_box, origins, *table)
             outside.append(rows + start)
         patches = new_patches(window.count, weights.columns, grid)
         translate.to_patches(*table, Sweeps.of(series), patches)
@@ -85,7 +90,7 @@ def evaluate_window(
         start, stop = cuts[chunk : chunk + 2]
         by_box, outside = worker.sorter.in_window(points[start:stop], window, origins)
         targets, results = as_points(points[start:stop]), as_results(output, slice(start, stop))
-        boxes.evaluate(*(*targets, *by_box, origins, *worker.geometry, table.reshape(-1), *results))
+        worker.run(boxes.evaluate, targets, by_box, origins, table.reshape(-1), *results)
         return outside + start
 
     return np.concatenate(
@@ -113,7 +118,7 @@ def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, series: Serie
             (worker, table, sweeps), run = own, batches[number]
             table[1].fill(0)
             by_box = worker.sorter.in_tiles(pieces.select(run))
-            boxes.moments(*(*sources, *by_box, origins[run], *worker.geometry, *table))
+            worker.run(boxes.moments, sources, by_box, origins[run], *table)
             translate.to_patches(*table, sweeps, patches[run])
 
         run_jobs(expand_batch, len(batches), buffers)
@@ -141,6 +146,6 @@ def evaluate_tiles(
         by_box = worker.sorter.in_tiles(pieces.select(run))
         translate.gather(around, run, grid.lattice, gathered)
         translate.to_taylor(gathered, by_box.starts, output.variants, sweeps, table)
-        boxes.evaluate(*(*targets, *by_box, origins[run], *worker.geometry, table, *results))
+        worker.run(boxes.evaluate, targets, by_box, origins[run], table, *results)
 
     run_jobs(evaluate_batch, len(batches), buffers)

@@ -35,6 +35,7 @@ class _Sweep(NamedTuple):
     def run(self, slope: bool, source: np.ndarray, target: np.ndarray, apart: int, threaded: bool) -> None:
         """Filter each layer of the flat `source`. Those of `target` start `apart` times their size from each other."""
         (size, new_size), band = self.sizes, self.bands[int(slope)]
+        factors: tuple[np.ndarray, int, np.ndarray, int]
         factors = (source, size, band, 0) if self.along_x else (band, 0, source, size)
         layers = len(source) // size
 

@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -34,20 +35,32 @@ class _Worker:
         self._grid, self._layout = grid, stencils.Layout.of(grid, stencil, steps)
         self._box_steps = sorting_steps(stencil, steps, most_points / most_tiles)
         self._sorter = BoxSorter(grid, self._box_steps, most_points, most_tiles) if self._box_steps else None
-        self.outside = allocate(most_points + 1, np.int32)
+        self._outside = allocate(most_points + 1, np.int32)
 
-    def in_window(self, points: np.ndarray, window: Window) -> tuple[object, ...]:
+    def in_window(self, points: np.ndarray, window: Window) -> tuple[Any, ...]:
         """The arguments of the loops that say where the points and their grid are."""
         corner = self._grid.origins(np.array([window.low]))
         order = self._sorter.in_window(points, window, corner)[0].order if self._sorter else IN_ORDER
         return order, _FIRST, np.array([len(points)]), corner + window.offsets, *self._layout
 
-    def in_tiles(self, tiles: Tiles) -> tuple[object, ...]:
+    def in_tiles(self, tiles: Tiles) -> tuple[Any, ...]:
         order, starts, stops = tiles.order, tiles.starts, tiles.stops
         if self._sorter:
             order, stops = self._sorter.in_tiles(tiles).order, np.cumsum(tiles.counts)
             starts = stops - tiles.counts
         return order, starts, stops, self._grid.origins(tiles.coords), *self._layout
+
+    def spread(self, sources: tuple[Any, ...], where: tuple[Any, ...], grids: np.ndarray) -> np.ndarray:
+        """Returns the rows outside the grid, until the next call. The layout holds the dimensions already."""
+        given: tuple[Any, ...] = (*sources[1:], *where, grids.ravel(), self._outside)
+        return self._outside[: stencils.spread(*given)]
+
+    def read(
+        self, points: np.ndarray, where: tuple[Any, ...], grids: np.ndarray, results: tuple[Any, ...]
+    ) -> np.ndarray:
+        """Likewise."""
+        given: tuple[Any, ...] = (*as_points(points)[1:], *where, grids, *results, self._outside)
+        return self._outside[: stencils.read(*given)]
 
 
 def expand_window(
@@ -62,10 +75,7 @@ def expand_window(
         grids, outside = _room(shape, zeroed=True), []
         for start, stop in pairwise(cuts[share * each : (share + 1) * each + 1]):
             where = worker.in_window(points[start:stop], window)
-            strays = stencils.spread(
-                *as_sources(points, weights, slice(start, stop))[1:], *where, grids.ravel(), worker.outside
-            )
-            outside.append(worker.outside[:strays] + start)
+            outside.append(start + worker.spread(as_sources(points, weights, slice(start, stop)), where, grids))
         lattice = _room((1, weights.columns, *grid.lattice.shape_over(steps)), zeroed=False)
         filters.to_lattice(grids, stencil, steps, lattice)
         return lattice, np.concatenate(outside)
@@ -74,9 +84,8 @@ def expand_window(
     brick = Brick(results[0][0], window, window.offsets)
     for more, _ in results[1:]:
         np.add(brick.values, more, out=brick.values)
-    return Patches(window.coords, partial(bricks.cut, brick, grid), brick), np.concatenate(
-        [rows for _, rows in results]
-    )
+    outside = np.concatenate([rows for _, rows in results])
+    return Patches(window.coords, partial(bricks.cut, brick, grid), brick), outside
 
 
 def evaluate_window(
@@ -104,15 +113,14 @@ def read_window(
     def evaluate_chunk(chunk: int, worker: _Worker) -> np.ndarray:
         rows = slice(*cuts[chunk : chunk + 2])
         where = worker.in_window(points[rows], window)
-        strays = stencils.read(*as_points(points[rows])[1:], *where, grids, *as_results(output, rows), worker.outside)
-        return worker.outside[:strays] + rows.start
+        return rows.start + worker.read(points[rows], where, grids, as_results(output, rows))
 
     workers = partial(_Worker, grid, stencil, window.steps, cuts[1] + 1, window.count)
     return np.concatenate(run_jobs(evaluate_chunk, len(cuts) - 1, workers))
 
 
 def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, stencil: Stencil, tiles: Tiles) -> np.ndarray:
-    steps, sources = grid.lattice.tile, as_sources(points, weights)[1:]
+    steps, sources = grid.lattice.tile, as_sources(points, weights)
     size = weights.columns * prod(stencil.grid_shape(steps))
 
     def fill(pieces: Tiles, patches: np.ndarray) -> None:
@@ -124,20 +132,19 @@ def expand_tiles(points: np.ndarray, weights: Weights, grid: Grid, stencil: Sten
         def expand_batch(number: int, own: tuple[_Worker, np.ndarray]) -> None:
             (worker, room), some = own, pieces.select(batches[number])
             (grids := room[: len(some.coords) * size]).fill(0)
-            stencils.spread(*sources, *worker.in_tiles(some), grids, worker.outside)
+            worker.spread(sources, worker.in_tiles(some), grids)
             filters.to_lattice(grids, stencil, steps, patches[batches[number]])
 
         run_jobs(expand_batch, len(batches), buffers)
 
-    return patches_by_piece(
-        tiles, min(piece_limit(tiles), stencil.most_points), weights.columns, grid, fill, adds=False
-    )
+    most = min(piece_limit(tiles), stencil.most_points)
+    return patches_by_piece(tiles, most, weights.columns, grid, fill, adds=False)
 
 
 def evaluate_tiles(
     around: Neighbourhood, points: np.ndarray, grid: Grid, stencil: Stencil, tiles: Tiles, output: Output
 ) -> None:
-    steps, targets, results = grid.lattice.tile, as_points(points)[1:], as_results(output)
+    steps, results = grid.lattice.tile, as_results(output)
     size = len(output.factors) * prod(stencil.grid_shape(steps))
     pieces, owner = tiles.split(piece_limit(tiles))
     around = [(patches, neighbours[owner]) for patches, neighbours in around]
@@ -152,6 +159,6 @@ def evaluate_tiles(
         (worker, gathered, grids), run = own, batches[number]
         translate.gather(around, run, grid.lattice, gathered := gathered[: run.stop - run.start])
         filters.to_grids(gathered, stencil, steps, output.variants, grids, False)
-        stencils.read(*targets, *worker.in_tiles(pieces.select(run)), grids, *results, worker.outside)
+        worker.read(points, worker.in_tiles(pieces.select(run)), grids, results)
 
     run_jobs(evaluate_batch, len(batches), buffers)

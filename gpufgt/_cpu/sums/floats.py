@@ -29,7 +29,7 @@ def as_sources(points: np.ndarray, weights: Weights, rows: slice = slice(None)) 
     return *as_points(points[rows]), *either_float(frozen(values)), weights.row_stride, weights.scales
 
 
-def as_results(output: Output, rows: slice = slice(None)) -> tuple[np.ndarray, ...]:
+def as_results(output: Output, rows: slice = slice(None)) -> tuple[Any, ...]:
     return output.factors, output.floors, *either_float(output.values[rows])
 
 

@@ -65,10 +65,10 @@ class BoxSorter:
     def in_window(self, points: np.ndarray, window: Window, origins: np.ndarray) -> tuple[Buckets, np.ndarray]:
         """Sort all of `points`. Also gives the rows outside the window."""
         counts, count = self._counts(window.count), len(points)
-        geometry = (origins, self._grid.step, self._box_steps, *_key_tables(window.shape, self._boxes, True))
-        _window_keys(
-            *as_points(points), IN_ORDER, 0, count, *geometry, self._entries, self._keys, _NO_SPOTS, counts[2:]
-        )
+        tables, ends = _key_tables(window.shape, self._boxes, True)
+        geometry = (origins, self._grid.step, self._box_steps, tables, ends)
+        outputs = (self._entries, self._keys, _NO_SPOTS, counts[2:])
+        _window_keys(*as_points(points), IN_ORDER, 0, count, *geometry, *outputs)
         boxes = self._sort(IN_ORDER, np.zeros(1, np.int64), np.array([count]), counts)
         return boxes, self._order[boxes.starts[-1] : count]
 

@@ -51,7 +51,7 @@ class ColumnGroups:
             return kept
         columns, part, whole = self._groups[number], copy(self._sources), self._sources.weights
         part.weights = Weights(whole.values[:, columns].copy(), whole.scales[columns], whole.signed[columns])
-        return self._make(part, known=[group.of_columns(columns) for group in self._known])
+        return self._make(sources=part, known=[group.of_columns(columns) for group in self._known])
 
     def plan(self, targets: Sample, source_discount: float) -> tuple[float, SidePlan]:
         """As `ExpansionSum.plan`. The groups may not be kept, so none is planned as if it were."""

@@ -25,7 +25,7 @@ from gpufgt._layouts.sums import Grid, Neighbourhood, Output, Patches, Tiles, ne
 from gpufgt._lazy import lazy
 from gpufgt._plan import extent, planner, sides
 from gpufgt._plan.fine_grids import StencilPrices, stencil_prices
-from gpufgt._plan.lattice import CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
+from gpufgt._plan.lattice import AXES, CUT_OFF_SHARE, ROUNDING_SHARE, Lattice
 from gpufgt._plan.planner import SidePlan
 from gpufgt._plan.sample import Sample, take_tile_sample
 from gpufgt._plan.series import Series
@@ -75,18 +75,16 @@ class ExpansionSum:
         self._loops, self._columns = sources.device.sums, sources.weights.columns
         self._outputs = self._columns * (1 + sources.dims * lattice.gradient)
         self._grid: Grid = grid or planner.grid_for(lattice, sources.bandwidth, sources.sample)
-        self._source_side = self._plan_side(sources.sample, False)
+        # The errors of all the bases that chunks use add up, and below three dimensions the series leave no room.
+        self._sources_take_boxes = grid is not None and sources.dims < AXES
+        self.source_side = self._plan_side(sources.sample, False)
         self._patch_bytes = self._columns * math.prod(lattice.patch_shape) * lattice.dtype.itemsize
         self._budget = max(budget, sources.points.nbytes, 64 * self._patch_bytes)
         dense = planner.dense_count(sources.costs, lattice, self._columns)
         forced = {"hermite": (0, math.inf), "taylor": (math.inf, 0), "hermite-taylor": (0, 0)}
         self._dense_sources, self._dense_targets = forced.get(method, (dense, dense))
         if method == "taylor":
-            self._source_side = self._source_side._replace(window=None)
-
-    @property
-    def source_side(self) -> SidePlan:
-        return self._source_side
+            self.source_side = self.source_side._replace(window=None)
 
     @property
     def nbytes(self) -> int:
@@ -102,7 +100,7 @@ class ExpansionSum:
         read = planner.lone_cost(costs, lattice, self._outputs, targets.count)
         if self._method == "hermite":
             side = side._replace(window=None)
-        ours, prices = self._source_side, (costs, lattice, self._columns)
+        ours, prices = self.source_side, (costs, lattice, self._columns)
         # Patches that do not fit are made anew in every call, and some of them twice.
         expand = ours.cost * (source_discount if ours.window or ours.tiles * self._patch_bytes <= self._budget else 1.5)
         boxed = side.cost + planner.mixed_cost(*prices, self._outputs, side, ours)
@@ -122,12 +120,11 @@ class ExpansionSum:
         every_source, rows = expanded.dense + expanded.sparse, None
         side = self._widened(side, targets, True)
         if side.window:
+            where = (grid, side.basis, side.window, output)
             if side.is_kept and self._kept:
                 rows = self._kept.write(every_source, targets, side.window, output)
             else:
-                rows = self._for(side.basis).evaluate_window(
-                    every_source, targets, grid, side.basis, side.window, output
-                )
+                rows = self._for(side.basis).evaluate_window(every_source, targets, *where)
             if not len(rows):
                 return
         dense, sparse = self._by_tile(targets, rows, sample, self._dense_targets, "targets", side)
@@ -150,7 +147,7 @@ class ExpansionSum:
 
     def explain(self, targets: Array, sample: Sample, side: SidePlan) -> Explanation:
         sources, lattice = self._sources, self._lattice
-        ours = self._classes(sources.points, sources.sample, self._source_side, self._dense_sources, "sources")
+        ours = self._classes(sources.points, sources.sample, self.source_side, self._dense_sources, "sources")
         theirs = self._classes(targets, sample, side, self._dense_targets, "targets")
         routes = {"near": (1, 1), "hermite": (0, 1), "taylor": (1, 0), "hermite-taylor": (0, 0)}
         pairs = {
@@ -158,10 +155,10 @@ class ExpansionSum:
         }
         if not any(pairs.values()):
             pairs["near" if self._method == "auto" else self._method] = 1
-        shown = self._source_side.basis if len(ours[0].coords) else side.basis
+        shown = self.source_side.basis if len(ours[0].coords) else side.basis
         # Sparser tiles may have a series of their own, so the worst on offer is charged.
-        stencils = [prices.stencil] if (prices := self._stencil_prices(True)) else []
-        series_error = max(basis.error for basis in (*planner.series_on_offer(lattice), *stencils))
+        errors = [series.error for series in planner.series_on_offer(lattice)]
+        series_error = max(*errors, prices.stencil.error if (prices := self._stencil_prices(True)) else 0.0)
         steps, order = (
             (shown.box_steps, max(shown.orders)) if isinstance(shown, Series) else (PERIOD / shown.cells, shown.width)
         )
@@ -174,7 +171,7 @@ class ExpansionSum:
 
     def condense(self, dense_from: float) -> tuple[list[Patches], Array | None]:
         """The patches of tiles with `dense_from` sources or more, and the rows of any other sources."""
-        side = self._source_side
+        side = self.source_side
         if side.window and side.window.count * dense_from > len(self._sources.points):
             side = side._replace(window=None)
         groups, sparse = self._expand(side, dense_from, math.inf)
@@ -185,7 +182,7 @@ class ExpansionSum:
     def _expanded(self) -> _Expanded:
         sources, grid = self._sources, self._grid
         groups, sparse = self._expand(
-            self._widened(self._source_side, sources.points, False), self._dense_sources, self._budget
+            self._widened(self.source_side, sources.points, False), self._dense_sources, self._budget
         )
         groups += self._known
         if not sparse:
@@ -292,7 +289,7 @@ class ExpansionSum:
 
     def _stencil_prices(self, reading: bool) -> StencilPrices | None:
         """For the targets or for the sources, if stencils may be used."""
-        if self._method != "auto" or not self._loops.stencil_loops:
+        if self._method != "auto" or not self._loops.stencil_loops or (self._sources_take_boxes and not reading):
             return None
         return stencil_prices(self._sources.costs, self._lattice, self._outputs if reading else self._columns, reading)
 

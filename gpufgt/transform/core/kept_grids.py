@@ -37,7 +37,9 @@ class KeptGrids:
     def plan(self, targets: Sample, otherwise: float, discount: float, allowance: float) -> SidePlan | None:
         """A plan through the grids, if it costs less than `otherwise` and making them no more than `allowance`."""
         prices, count = self._prices, targets.count
-        if count * prices.point > otherwise or not (window := self._window):
+        # The sample's window is no larger, and takes no pass over the sources.
+        least = prices.grids_over(guess, count) if (guess := self._fitting(*self._sources.sample.bounds)) else 0
+        if count * prices.point + discount * least > otherwise or least > allowance or not (window := self._window):
             return None
         inside = targets.within(*window_bounds(self._grid, window))
         making = prices.grids_over(window, count)

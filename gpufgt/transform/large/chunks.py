@@ -26,7 +26,7 @@ from gpufgt.transform.tails.scales import check_scales
 DEFAULT_MEMORY = 1 << 30
 
 _LATTICE_FACTOR = 0.317
-"""Of eps. Chunks may use any of seven series, whose errors add: see docs/large-data.md."""
+"""Of eps. Chunks may use any of seven series or stencils, whose errors add: see docs/large-data.md."""
 _SKIPPED_SHARE = 0.04
 """Of eps, for the chunks that are out of reach."""
 _SCALED_BANDWIDTH = 2.0**46
