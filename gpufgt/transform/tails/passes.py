@@ -22,6 +22,7 @@ _UNEVEN_HEIGHTS = 0.01
 """With a mean height below this, a few sources hold the peak, and the plain pass may be of use only near them."""
 _SLAB_POINTS = 20
 """Slabs are considered once the pairs cost as much as this many transforms in three dimensions."""
+_FINEST_STENCIL_EPS = 1.5e-11
 _FINEST_SCALED_RTOL = 5e-11  # below this a blend certifies few targets
 
 
@@ -108,6 +109,8 @@ class FastPasses:
         if dimensions > AXES:
             return self._pass_in_many_dimensions(targets, rtol, wanted_error, gradient, exclude)
         eps = max(wanted_error / self._peak, FINEST_PLAIN_EPS)
+        if _FINEST_STENCIL_EPS / 10 < eps < _FINEST_STENCIL_EPS and self._device.machine.numpy_serves("boxes", 0.05):
+            eps = _FINEST_STENCIL_EPS  # A few more targets are left over, and the loops of series need not load.
         is_doubtful = self._terms.logs and self._mean_height < _UNEVEN_HEIGHTS and len(targets) >= 16 * TRIAL_TARGETS
         if is_doubtful and self._certified_share(self._domain.trial(targets, exclude)[1], rtol, eps) < 0.2:
             return None
