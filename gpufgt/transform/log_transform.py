@@ -20,6 +20,7 @@ from gpufgt.transform.prepared import column_logs
 from gpufgt.transform.shapes import Shapes, batch_shapes, broadcast_leading
 from gpufgt.transform.tails.logarithm import LogSum, check_rtol
 from gpufgt.transform.tails.small_card import run_within_memory
+from gpufgt.transform.tails.towering import SplitLogSum, towering_limit
 
 
 def _in_compiled_graph(*arguments: Any, **options: Any) -> Any:
@@ -130,10 +131,15 @@ def _cloud_logs(
         def work(on: Device) -> Array:
             return column_logs(sums_on(on), on.asarray(targets, np.float64), rtol, gradient, on)
 
-        def sums_on(on: Device) -> Iterator[LogSum]:
-            if log_weights.shape[1]:
-                yield (first := LogSum(sources, log_weights[:, 0], bandwidth, on, logs=True))
-                yield from (first.with_weights(column, logs=True) for column in log_weights.T[1:])
+        def sums_on(on: Device) -> Iterator[Any]:
+            first = None
+            for column in log_weights.T:
+                if (limit := towering_limit(column, len(bandwidth))) is not None:
+                    yield SplitLogSum(sources, column, bandwidth, on, limit)
+                elif first is None:
+                    yield (first := LogSum(sources, column, bandwidth, on, logs=True))
+                else:
+                    yield first.with_weights(column, logs=True)
 
         return run_within_memory(work, device)
 

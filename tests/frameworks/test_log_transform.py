@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from gpufgt import log_gauss_transform
+from gpufgt._arrays import to_host
+from gpufgt.transform.log_transform import log_sums
+from gpufgt.transform.tails.towering import towering_limit
 
 
 def exact(sources, targets, log_weights, bandwidth):
@@ -24,6 +27,19 @@ def test_wide_log_weights_and_far_targets(device, dims):
     log_weights[::3, 1] = -np.inf
     found = log_gauss_transform(sources, targets, log_weights, bandwidth=0.01, device=device)
     np.testing.assert_allclose(found[::5], exact(sources, targets[::5], log_weights, 0.01), rtol=1e-15, atol=1e-6)
+
+
+def test_a_few_towering_weights(device):
+    rng = np.random.default_rng(0)
+    sources, targets, log_weights = rng.normal(size=(4200, 1)), 2 * rng.normal(size=(260, 1)), rng.random((4200, 1))
+    log_weights[abs(sources) > 3], log_weights[::7] = 40, -np.inf
+    assert towering_limit(log_weights[:, 0], 1) < 40
+    found = log_sums(sources, targets, log_weights, np.full(1, 0.1), 1e-6, device, gradient=True)
+    ahead, here, behind = (exact(sources, targets + step, log_weights, 0.1) for step in (1e-6, 0, -1e-6))
+    np.testing.assert_allclose(to_host(found)[..., 0], here, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(to_host(found)[..., 1], (ahead - behind) / 2e-6, rtol=1e-6, atol=1e-5)
+    values = log_gauss_transform(sources, targets, log_weights, bandwidth=0.1, device=device)
+    np.testing.assert_allclose(values, here, rtol=0, atol=1e-6)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
