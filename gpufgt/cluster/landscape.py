@@ -104,7 +104,7 @@ class Landscape:
         price = (
             1e9 * (_COARSE_SHARE if rtol == COARSE else _LATER_SHARE) * transform.seconds(self.device.machine.prices())
         )
-        if walk_cost(self.device, dimensions, targets, count * targets) < price:
+        if targets <= _HANDFUL or walk_cost(self.device, dimensions, targets, count * targets) < price:
             return True
         probes, samples = _some(points, _PROBES), self._some_samples
         with np.errstate(over="ignore"):

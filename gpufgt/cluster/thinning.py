@@ -11,7 +11,7 @@ from gpufgt.cluster.seeds import group
 
 _SAME_SLOPE = 0.18  # the diagonal of a cell whose seeds count as one, in bandwidths
 _WINDOW = 5  # steps over which thinning must pay
-_FEWEST_THINNED = 100
+_MOST_LANDMARK_AXES = 5
 
 # A landmark is the highest point yet met in a cell of this side. A seed looks at the one this far ahead of it.
 _LANDMARK_SIDE, _AHEAD, _FARTHEST_LANDMARK = 0.7, 0.55, 0.9
@@ -34,9 +34,11 @@ def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, 
     points = seeds.take(group(seeds, sides)[0], axis=0)
     memory, counts = xp.zeros((len(points), 1 + len(unit))), [len(points)]
     trail, landmarks = _Records(landscape, sides, 3 * len(points)), _Landmarks(landscape, len(points))
-    rtol = COARSE if landscape.has_plain_slopes else ROUGH
+    # In many dimensions, paths seldom pass through each other's cells.
+    looks_ahead = landscape.has_plain_slopes and len(unit) <= _MOST_LANDMARK_AXES
+    rtol = COARSE if looks_ahead else ROUGH
     for _ in with_progress(range(max_iter), "mean shift, thinning the seeds"):
-        if len(counts) > _WINDOW and (counts[-1] > 0.8 * counts[-_WINDOW] or counts[-1] < _FEWEST_THINNED):
+        if len(counts) > _WINDOW and counts[-1] > 0.8 * counts[-_WINDOW]:
             break
         table, before = landscape.steps(points, rtol), points.copy()
         loops.advance_smooth(table, points, memory, unit, step_limits(landscape, 1.0, rtol))
@@ -50,7 +52,7 @@ def thin_out(landscape: Landscape, seeds: Array, max_iter: int) -> tuple[Array, 
         kept = (heights >= highest.take(cells)) & (
             (moves < (_SAME_SLOPE / 2) ** 2) | (ceilings >= trail.heights.take(cells))
         )
-        if landscape.has_plain_slopes:
+        if looks_ahead:
             kept &= ~landmarks.lie_ahead(before, table, heights, ceilings)
         kept = xp.flatnonzero(kept)
         points, memory = points.take(kept, axis=0), memory.take(kept, axis=0)

@@ -49,9 +49,9 @@ class Batch(NamedTuple):
 
 
 def new_batch(dimensions: int, record: int) -> Batch:
-    places, bins, firsts, windows = (np.zeros(size, np.int64) for size in (_ROW, _ROW, _BINS, 2 * PACKET))
-    keys, box = np.zeros(_ROW), np.zeros(2 * dimensions)
-    records, sources = np.zeros((_BINS, record)), np.zeros((dimensions + 3, _ROW))
+    places, bins, firsts, windows = (np.empty(size, np.int64) for size in (_ROW, _ROW, _BINS, 2 * PACKET))
+    keys, box = np.empty(_ROW), np.empty(2 * dimensions)
+    records, sources = np.empty((_BINS, record)), np.empty((dimensions + 3, _ROW))
     return Batch(places, keys, box, bins, firsts, records, sources, windows)
 
 
@@ -128,7 +128,9 @@ def add_batch(
         if excluding:
             simd.put(sources, (dimensions + 2) * _ROW + slot, place)
     # A window is read in whole vectors. Past the end, sources are infinitely sharp, and never inside.
-    simd.store(sources, dimensions * _ROW + count, wide.full(HALF, np.inf))
+    for row in range(dimensions + 1):
+        simd.short_loop()
+        simd.store(sources, row * _ROW + count, wide.full(HALF, np.inf if row == dimensions else 0.0))
     for part in range(record, (last + 1) * record, 4):
         simd.short_loop()
         wide.add_to(records, part, simd.load(records, part - record))

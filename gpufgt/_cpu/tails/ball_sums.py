@@ -5,6 +5,7 @@ sources in the shell between all and none go to `ball_shell.py`, in batches that
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from gpufgt._cpu.jit import bare, frozen
 from gpufgt._cpu.tails.ball_shell import BATCH, HALF, PACKET, Batch, add_batch, new_batch
 from gpufgt._cpu.tails.tree import NO_ROWS
 from gpufgt._layouts.tails import FANOUT, FANOUT_BITS, LEAF, LEVEL_BITS, STACK, Ball, TreeGeometry
-from gpufgt._threads import run_chunks
+from gpufgt._threads import run_jobs
 
 LEVEL_MASK = (1 << LEVEL_BITS) - 1
-_CROWDING, _CROWDING_PAST_3D = 120, 10
-"""A packet grows while its size times its diagonal is under so many radii; past 3-D, so many times `widest`."""
+_CROWDING, _UNSORTED_CROWDING = 120, 10
+"""A packet grows while its size times its diagonal is under so many radii.
+
+Where sorting the shell gains little or nothing, the limit is so many times `widest`.
+"""
 _SMALL_BATCH, _BATCH_BREADTH = 128, 2.0
 """A batch takes any leaf until it has so many sources, and then only those that keep it within so many packets."""
 _FEWEST_SORTED = 48  # of the targets, and of the sources
@@ -37,24 +41,35 @@ def ball_sums(
     out, record = np.empty((len(targets), 1 + shift * dimensions)), (dimensions + 5) // 4 * 4
     arrays, targets = (*tree[:3], tree.starts, weights, moments, *ball), frozen(targets)
     places = NO_ROWS if excluded is None else excluded
-    crowding = _CROWDING * ball.limit**0.5 if dimensions <= 3 else _CROWDING_PAST_3D * widest
+    sorts_well = dimensions <= 3 and not (shift and ball.curvature)
+    crowding = _CROWDING * ball.limit**0.5 if sorts_well else _UNSORTED_CROWDING * widest
 
-    def job(rows: slice) -> None:
-        stack, marks = np.empty(STACK, np.int64), np.zeros(0 if excluded is None else tree.low.shape[1], np.int64)
-        packet, box, inner = np.zeros((dimensions + 1, PACKET)), np.zeros(5 * dimensions), np.zeros(4 * record)
-        sums = np.zeros((min(PACKET, len(out)), record + 4 * out.shape[1]))
-        scratch = stack, marks, packet, box, inner, sums, new_batch(dimensions, record)
-        _ball_sums(*arrays, targets[rows], places[rows], widest, crowding, *scratch, out[rows])
+    def new_scratch() -> tuple[Any, ...]:
+        packet, box, inner = np.empty((dimensions + 1, PACKET)), np.empty(5 * dimensions), np.zeros(4 * record)
+        sums = np.zeros((min(PACKET, len(out)) if widest >= 0 else 1, record + 4 * out.shape[1]))
+        return np.empty(STACK, np.int64), packet, box, inner, sums, new_batch(dimensions, record)
 
-    over_runs(job, tree, len(out), LEAF if widest >= 0 else 1)
+    def job(rows: slice, scratch: tuple[Any, ...]) -> None:
+        marks = NO_ROWS if excluded is None else np.zeros(tree.low.shape[1], np.int64)
+        _ball_sums(*arrays, targets[rows], places[rows], widest, crowding, marks, *scratch, out[rows])
+
+    over_runs(job, new_scratch, tree.points.size, len(out), LEAF if widest >= 0 else 1)
     return out
 
 
-def over_runs(job: Callable[[slice], None], tree: TreeGeometry, count: int, run: int) -> None:
-    """Run `job` on slices of whole runs of targets, each worth a thread, and done within a second at the worst."""
-    size = min(2_000_000_000 // tree.points.size, max(4, 100_000 // tree.points.size, count // 16))
-    run <<= max(1, min(size, PACKET) // run).bit_length() - 1 if run > 1 else 0  # whole cells of the k-d order
-    run_chunks(lambda start, stop: job(slice(start * run, stop * run)), -(-count // run), max(1, size // run))
+def over_runs(job: Callable[[slice, Any], None], scratch: Callable[[], Any], work: int, count: int, run: int) -> None:
+    """Run `job` on slices of whole runs of targets, each worth a thread, and done in a second or two at the worst.
+
+    `work` is the most values that a target can meet. Each thread makes its own `scratch`.
+    """
+    size = max(run, min(2_000_000_000 // work, max(4, 300_000 // work, count // 16)))
+    if count <= size:
+        job(slice(None), scratch())
+        return
+    run = 1 << min(size, PACKET).bit_length() - 1 if run > 1 else 1  # whole cells of the k-d order
+    runs = -(-count // run)
+    pieces = min(runs, -(-count // (2 * size)) * 2)
+    run_jobs(lambda i, own: job(slice(runs * i // pieces * run, runs * (i + 1) // pieces * run), own), pieces, scratch)
 
 
 @bare
@@ -109,8 +124,8 @@ def _ball_sums(
     excluded: np.ndarray,
     widest: float,
     crowding: float,
-    stack: np.ndarray,
     marks: np.ndarray,
+    stack: np.ndarray,
     packet: np.ndarray,
     box: np.ndarray,
     inner: np.ndarray,

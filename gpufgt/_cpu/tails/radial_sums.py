@@ -46,11 +46,13 @@ def radial_sums(
     arrays = *tree[:3], tree.starts, weights, masses, *kernel, factors, radius, limit
     targets, places = frozen(targets), NO_ROWS if excluded is None else excluded
 
-    def job(rows: slice) -> None:
-        scratch = np.empty(STACK, np.int64), np.empty(STACK), np.empty(LEAF), np.zeros(4 * len(factors))
+    def new_scratch() -> tuple[np.ndarray, ...]:
+        return np.empty(STACK, np.int64), np.empty(STACK), np.empty(LEAF), np.zeros(4 * len(factors))
+
+    def job(rows: slice, scratch: tuple[np.ndarray, ...]) -> None:
         _radial_sums(*arrays, targets[rows], places[rows], budget, *scratch, out[rows])
 
-    over_runs(job, tree, len(out), 1)
+    over_runs(job, new_scratch, tree.points.size, len(out), 1)
     return out
 
 

@@ -44,6 +44,8 @@ class BallTree(Tree):
 
         def walk(targets: Array, excluded: Array | None, in_order: bool) -> Array:
             widest = self._widest_packet if in_order else _NO_SHARING
+            if shift and not flat:  # Every source that a packet touches meets each target, so it must add few.
+                widest = min(widest, radius / 4)
             return self.device.tails.ball_sums(*arrays, targets, excluded, widest, shift)
 
         return self._near_to_near(walk, targets, exclude)
