@@ -46,3 +46,12 @@ def test_targets_that_slabs_cannot_certify_go_to_the_tree(monkeypatch, kind, opt
     wanted = direct_logs(points, targets[:200], weights, BANDWIDTH, exclude=options.get("exclude"))
     assert_logs(got[:200], wanted, 1e-6, BANDWIDTH)
     assert 5 < sum(walked) < 400
+
+
+def test_a_floor_does_not_excuse_a_target_that_no_slab_serves(monkeypatch):
+    monkeypatch.setattr(passes, "_SLAB_POINTS", 0)
+    monkeypatch.setattr(Slabs, "seconds", lambda self: 0.0)
+    points = np.random.default_rng(0).standard_normal((2500, 4))
+    points[0] = 100
+    got = LogSum(points, np.ones(2500), 4 * BANDWIDTH, CPU).evaluate(points, floor=np.full(2500, 8.0))
+    assert abs(np.exp(got[0]) - 1) <= 1e-6 * (1 + np.exp(8))

@@ -78,7 +78,7 @@ class Slabs:
         return _WIDER_THAN_PRICED * sum(transform_seconds(costs, *size, AXES, columns, eps) for size in sizes)
 
     def sums(self) -> Array:
-        """(m, 1 [+ 4]): values and gradients. They are zero at the few targets that lie apart along the axis."""
+        """(m, 1 [+ 4]): values and gradients. They are NaN at the few targets that lie apart along the axis."""
         xp, axis, others = self._device.xp, self._axis, [other for other in range(AXES + 1) if other != self._axis]
         sources = self._device.asarray(self._sources.take(self._source_rows, axis=0)[:, others])
         targets = self._device.asarray(self._targets.take(self._target_rows, axis=0)[:, others])
@@ -99,6 +99,6 @@ class Slabs:
             totals[start:stop, : terms.shape[1]] += terms
             if self._gradient:
                 totals[start:stop, -1] += terms[:, 0] * offsets * (2 / self._bandwidth[axis])
-        sums = xp.zeros((len(self._targets), totals.shape[1]))
+        sums = xp.full((len(self._targets), totals.shape[1]), np.nan)
         sums[self._target_rows] = totals[:, np.argsort([-1, *others, axis]).tolist()] if self._gradient else totals
         return sums
