@@ -63,7 +63,7 @@ def _transform(device: str) -> _Calls:
         for method in ("direct", "near", "hermite", "taylor", "hermite-taylor"):
             yield partial(transform, points[:300], points[:300], weights[:300], method=method)
         few, batch = _cloud(1000, 2, kind), points[:1000].reshape(20, 50, 2)
-        filled = np.where(np.arange(1000)[:, None] % 4, few, kind(-9999))
+        filled = np.where(np.arange(1000)[:, None] % 4, few, -9999)
         yield partial(transform, few, few, weights[:1000], bandwidth=0.01)
         yield partial(transform, filled, filled, weights[:1000], method="near")
         yield partial(transform, batch, batch, weights[:50])
@@ -75,13 +75,17 @@ def _transform(device: str) -> _Calls:
         field = GaussTransform(points := _cloud(1200, dims), bandwidth=0.3, source_scales=scales, device=device)
         yield from (partial(call, points) for call in (field, field.gradient, field.log))
 
+    points = np.random.default_rng(0).random((3000, 2))
+    yield partial(log_gauss_transform, points, points, 1e3 * points[:, 0], bandwidth=0.01, device=device)  # steep
+
     def multiply(count: int, eps: float) -> None:
         gauss_operator(_cloud(count, 2), bandwidth=0.3, eps=eps, device=device) @ np.ones(count)
 
     yield from (partial(multiply, count, eps) for count, eps in product((100, 20_000), (1e-6, 1e-3)))
     for kinds in product(_FLOATS, repeat=3):  # the last step of a backward pass, without importing PyTorch
-        shapes, there = ((20_000, 1, 3), (20_000, 1), (20_000, 2)), choose_device(device).asarray
-        yield partial(pulls_and_moments, *map(there, map(np.ones, shapes, kinds)), None)
+        arrays = map(np.ones, ((20_000, 1, 3), (20_000, 1), (20_000, 2)), kinds)
+        table, weights, points = map(choose_device(device).asarray, arrays)
+        yield partial(pulls_and_moments, table, weights, points, None)
 
 
 def _density(device: str) -> _Calls:

@@ -13,7 +13,6 @@ from gpufgt._layouts.tails import LOWEST
 from gpufgt._threads import run_jobs
 
 TINY_PAIRS = 16_384
-_FARTHEST = 1e200  # in bandwidths: its square is infinite, so its term is zero, and their product must be too
 _AXES_AT_ONCE = 32
 _ALL = slice(0, None)
 # A block stays in a core's cache, and is too small for BLAS to wake its threads, which would compete with ours.
@@ -64,7 +63,7 @@ class Pairs(NamedTuple):
         return xp.concatenate([logs[:, None], slopes], axis=1)
 
     def ball_sums(self, weights: Array, flat: bool, closed: bool, shift: bool, exclude: Array | None = None) -> Array:
-        """(m, 1 [+ d]): what `Tree.ball_sums` gives for moderate weights (n,), with the same ties on the sphere."""
+        """(m, 1 [+ d]): what `BallTree.ball_sums` gives for moderate weights (n,), with the same ties."""
         rough, part = self._exponents_within(1.0), partial(_ball_sums, weights, flat, closed, shift, exclude)
         if rough is _by_differences:
             return self.in_blocks(part)
@@ -78,10 +77,10 @@ class Pairs(NamedTuple):
     def in_blocks(self, part: _Part, join: Callable[[Array, Array], Array] = np.add) -> Array:
         """`part` of every block, with a row for each target. `join` merges the results of two blocks of sources."""
         count, target_count = len(self.sources), len(self.targets)
-        if count * target_count <= _BLOCK_PAIRS:
+        most = min(_BLOCK_PAIRS, max(_BLOCK_ROWS**2, _BLOCK_VALUES // (len(self.bandwidth) + 2)))
+        if count * target_count <= most or namespace(self.sources) is not np:
             return part(self, _ALL, _ALL)
         np.empty(_KEPT_BYTES, np.uint8)  # Once glibc has freed this, it stops handing each block back to the kernel.
-        most = min(_BLOCK_PAIRS, max(_BLOCK_ROWS**2, _BLOCK_VALUES // (len(self.bandwidth) + 2)))
         length = min(count, most // min(target_count, _BLOCK_ROWS))
         columns, rows = _runs(count, length), _runs(target_count, most // length)
 
@@ -110,10 +109,8 @@ class Pairs(NamedTuple):
             halves = [-0.5 * np.einsum("ij,ij->i", points, points) for points in (ours, theirs)]
             if not (dims + 6) * 2.0**-51 * -sum(each.min() for each in halves) <= _PRODUCT_SHARE * tolerance:
                 return _by_differences
-        left, right = (
-            np.column_stack([theirs, halves[1], np.ones(target_count)]),
-            np.vstack([ours.T, np.ones(count), halves[0]]),
-        )
+        left = np.column_stack([theirs, halves[1], np.ones(target_count)])
+        right = np.vstack([ours.T, np.ones(count), halves[0]])
         return lambda block, sources, targets: left[targets] @ right[:, sources]
 
     def _differences(self, axes: slice) -> Array:
@@ -141,10 +138,12 @@ class Pairs(NamedTuple):
         return total
 
     def _with_slopes(self, kernel: Array, weights: Array) -> Array:
+        from gpufgt._layouts.sums import FARTHEST_GAP  # Scripts with no gradients are spared that module.
+
         result = namespace(kernel).empty((len(kernel), weights.shape[1], 1 + len(self.bandwidth)))
         result[:, :, 0] = _product(kernel, weights)
         for axis, width in enumerate(self.bandwidth.tolist()):
-            pulls = self._offsets(slice(axis, axis + 1))[0].clip(-_FARTHEST, _FARTHEST)
+            pulls = self._offsets(slice(axis, axis + 1))[0].clip(-FARTHEST_GAP, FARTHEST_GAP)
             pulls *= kernel
             result[:, :, 1 + axis] = _product(self._over_scales(pulls), weights) / width
         return result

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_COLUMNS = 32
 _REUSE_DISCOUNT = 0.125
-"""A kept transform is planned as if called eight times, so that no result depends on the calls before it."""
+"""A kept transform is planned as if called eight times, so that its plan does not depend on the calls before it."""
 _MOST_SHORT_DIMS = 32
 """With more, finding the extent takes longer than the planner does to settle on a direct sum."""
 _NUMPY_TERMS = 2000
