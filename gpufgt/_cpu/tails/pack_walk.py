@@ -1,7 +1,5 @@
 """A pack's walk. Each node drops the teams that can do without it, and at the bottom the rest share a batch."""
 
-from typing import Any
-
 import numpy as np
 
 from gpufgt._cpu import simd
@@ -163,10 +161,10 @@ def walk_together(
                 for place in range(0, count, 8):
                     simd.short_loop()
                     store(chosen, place, load(listed_lanes, 0) + np.float32(place))
-            members: Any = team, dimensions, scaled, rows, left_out, first_leaf * LEAF, budget, own_sums
+            members = team, dimensions, scaled, rows, left_out, first_leaf * LEAF, budget, own_sums
             if crudes or (found and (too_rough < 0.7 or turns % 15 == 0)):
                 rough = rough_batch, rough_features, rough_terms, chosen, found, faint, crudes
-                found = teams.add_rough_terms(*rough, *members, sharpness, rounding, depth)
+                found = teams.add_rough_terms(*rough, *members, sharpness, rounding, depth)  # type: ignore[arg-type]
                 too_rough = 0.75 * too_rough + 0.25 * found / count
             if found:
                 teams.add_fine_terms(fine_batch, fine_features, fine_terms, chosen, found, *members)
