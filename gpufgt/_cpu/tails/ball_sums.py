@@ -49,9 +49,9 @@ def ball_sums(
         sums = np.zeros((min(PACKET, len(out)) if widest >= 0 else 1, record + 4 * out.shape[1]))
         return np.empty(STACK, np.int64), packet, box, inner, sums, new_batch(dimensions, record)
 
-    def job(rows: slice, scratch: tuple[Any, ...]) -> None:
+    def job(rows: slice, scratch: Any) -> None:
         marks = NO_ROWS if excluded is None else np.zeros(tree.low.shape[1], np.int64)
-        _ball_sums(*arrays, targets[rows], places[rows], widest, crowding, marks, *scratch, out[rows])
+        _ball_sums(*arrays, targets[rows], places[rows], widest, crowding, marks, out[rows], *scratch)
 
     over_runs(job, new_scratch, tree.points.size, len(out), LEAF if widest >= 0 else 1)
     return out
@@ -125,13 +125,13 @@ def _ball_sums(
     widest: float,
     crowding: float,
     marks: np.ndarray,
+    out: np.ndarray,
     stack: np.ndarray,
     packet: np.ndarray,
     box: np.ndarray,
     inner: np.ndarray,
     sums: np.ndarray,
     batch: Batch,
-    out: np.ndarray,
 ) -> None:
     """`box` holds the packet's middle, its low and high corners, and two corners on trial.
 

@@ -50,7 +50,7 @@ def radial_sums(
         return np.empty(STACK, np.int64), np.empty(STACK), np.empty(LEAF), np.zeros(4 * len(factors))
 
     def job(rows: slice, scratch: tuple[np.ndarray, ...]) -> None:
-        _radial_sums(*arrays, targets[rows], places[rows], budget, *scratch, out[rows])
+        _radial_sums(*arrays, targets[rows], places[rows], budget, out[rows], *scratch)
 
     over_runs(job, new_scratch, tree.points.size, len(out), 1)
     return out
@@ -95,11 +95,11 @@ def _radial_sums(
     targets: np.ndarray,
     excluded: np.ndarray,
     budget: float,
+    out: np.ndarray,
     stack: np.ndarray,
     bounds: np.ndarray,
     spare: np.ndarray,
     pulls: np.ndarray,
-    out: np.ndarray,
 ) -> None:
     """A kernel with no edge is 2^-e. Its sums are in units of 2^-least, for the least e met so far."""
     dimensions, nodes, terms_of_series, width = len(factors), low.shape[1], series.shape[1], out.shape[1]
