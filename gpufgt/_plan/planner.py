@@ -273,7 +273,15 @@ def plan_side(costs: Costs, grid: Grid, columns: int, sample: Sample, *, all_den
                 continue
             chunk = min(costs.window_chunk(boxes), max(count / 2, 1))
             visits = min(crowding.cells(chunk * core.count / count), boxes) * count / chunk
-            cost = count * costs.window_point + core.count * price.point + visits * price.visit + rest + sweeps
+            # The larger a CPU's chunk, the farther from the cache its points are when their box comes up.
+            spill = 0 if costs.in_bricks else max(math.log2(chunk / costs.window_points[0]), 0) / 4
+            cost = (
+                count * costs.window_point * (1 + spill)
+                + core.count * price.point
+                + visits * price.visit
+                + rest
+                + sweeps
+            )
             if cost < best.cost:
                 best = SidePlan(cost, price.series, window, 0.0)
     fixed = costs.lattice_call + costs.tile_call + costs.near_call + tiles * empty_tile_cost(costs, lattice, columns)
@@ -305,7 +313,7 @@ def mixed_cost(costs: Costs, lattice: Lattice, columns: int, outputs: int, side:
         return 0.0
     # Most of a dense tile's neighbours are dense too, or are shared with other dense tiles.
     beside = min(2 * other.tiles / own.sparse_tiles, 1)
-    tiles = own.sparse_tiles * empty_tile_cost(costs, lattice, columns)
+    tiles = own.sparse_tiles * empty_tile_cost(costs, lattice, columns) / 3  # Their patches are only written, or read.
     return beside * (tiles + lone_cost(costs, lattice, outputs, own.sparse))
 
 

@@ -47,7 +47,8 @@ def choose(
         plans.append(by_boxes._replace(cost=cost, basis=prices.stencil, window=None))
         # A sample misses more boxes the less evenly they are filled. Tiles are classed by density only in such data.
         missed = min(max(math.log2(census.skew) / 4, all_dense / 4, 0), 0.8)
-        by_boxes = by_boxes._replace(cost=(1 + missed) * by_boxes.cost)
+        missed /= 2 if by_boxes.window else 1  # A window translates all its boxes, whichever are filled.
+        by_boxes = by_boxes._replace(cost=by_boxes.cost + missed * max(by_boxes.cost - census.rest, 0))
         if not all_dense and len(plans) == 1:
             plans += _around_core(grid, prices, sample, plans[0], census.rest)
     best = min(plans, key=lambda plan: plan.cost, default=by_boxes)

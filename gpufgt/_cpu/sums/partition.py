@@ -3,6 +3,7 @@
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,8 @@ class BoxSorter:
         tables, ends = _key_tables(window.shape, self._boxes, True)
         geometry = (origins, self._grid.step, self._box_steps, tables, ends)
         outputs = (self._entries, self._keys, _NO_SPOTS, counts[2:])
-        _window_keys(*as_points(points), IN_ORDER, 0, count, *geometry, *outputs)
+        given: tuple[Any, ...] = (*as_points(points), IN_ORDER, 0, count, *geometry, *outputs)
+        _window_keys(*given)
         boxes = self._sort(IN_ORDER, np.zeros(1, np.int64), np.array([count]), counts)
         return boxes, self._order[boxes.starts[-1] : count]
 
