@@ -3,6 +3,7 @@
 
 // A thread takes a row, and the lines that a warp has read for one axis are still cached for the next. With a
 // `centre`, each block also writes its share of every axis's moment, so the bits repeat from run to run.
+// Checked as: <float, float, float>; <float, double, float>; <double, double, double>
 template <typename Real, typename Weight, typename Coordinate>
 __global__ void pull_slopes(const Real* __restrict__ table, const Weight* __restrict__ weights,
                             const Coordinate* __restrict__ points, const double* __restrict__ centre, i64 count,
