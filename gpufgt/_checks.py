@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array, as_array, namespace, on_its_card, to_host
+from gpufgt._threads import run_chunks
 
 # Squares and reciprocals of anything in this range are ordinary floats.
 SMALLEST_BANDWIDTH, LARGEST_BANDWIDTH = 1e-150, 1e150
 LEAST_MEMORY = 1 << 20
-_CHECK_BLOCK = 1 << 20
+_CHECK_BLOCK = 1 << 18
 
 
 def require_finite(array: Array, name: str) -> None:
@@ -19,14 +20,18 @@ def require_finite(array: Array, name: str) -> None:
     if type(array) is np.ndarray and array.size <= _CHECK_BLOCK and 0 not in np.isfinite(array).tobytes():
         return  # For the few values of a tiny call, this is much quicker than `all`.
     xp = namespace(array)
-    rows = max(1, _CHECK_BLOCK * len(array) // max(array.size, 1)) if xp is np else len(array) + 1
+    rows = max(1, _CHECK_BLOCK * len(array) // max(array.size, 1)) if xp is np else len(array)
+
+    def first_bad_row(start: int, stop: int) -> list[int] | None:
+        if (finite := xp.isfinite(array[start:stop])).all():
+            return None
+        first, *rest = np.argwhere(~to_host(finite))[0].tolist()
+        return [start + first, *rest[:-1]]
+
     with on_its_card(array):
-        for start in range(0, len(array), rows):
-            finite = xp.isfinite(array[start : start + rows])
-            if not finite.all():
-                first, *rest = np.argwhere(~to_host(finite))[0].tolist()
-                row = (start + first, *rest[:-1]) if array.ndim > 2 else start + first
-                raise ValueError(f"{name} must be finite, but row {row} is {to_host(array[row])}")
+        if bad := next(filter(None, run_chunks(first_bad_row, len(array), rows)), None):
+            row = tuple(bad) if array.ndim > 2 else bad[0]
+            raise ValueError(f"{name} must be finite, but row {row} is {to_host(array[row])}")
 
 
 def as_floats(array: Array) -> Array:

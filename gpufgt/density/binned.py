@@ -22,14 +22,20 @@ from gpufgt.transform.tails.small_card import Staged
 _FINEST_RTOL = 1e-10
 _LEAST_REACH, _MOST_REACH = 8.5, 12.0  # in bandwidths
 _SHAPES = {1: (1, 1 << 14), 2: (1000, 1000)}  # columns a power of two apart would crowd each other in the cache
-_LINE_SIDE, _LEAST_SIDE, _USUAL_SIDE = 0.25, 0.4, 0.7
+_LINE_SIDE, _LEAST_SIDE = 0.25, 0.4
 """In bandwidths, at rtol=1e-6. Smaller cells certify farther from a sharp edge, and larger ones stay in the cache."""
+_SMOOTH_CELLS, _SHARP_CELLS = (300, 0.9), (130, 0.7)  # the samples to aim for in a cell, and its greatest side
+_SHARP_SHARE = 0.7  # of the fullest box of probes: an edge is sharp if a box this full lies near an empty one
 _FINE_SHRINK = 0.45
-_SAMPLES_A_CELL, _FEWEST_SAMPLES_A_CELL = 200, 2
+_FEWEST_SAMPLES_A_CELL = 2
 _PROBES, _PROBE_SIDE, _MOST_STRAY_SHARE = 1024, 4.0, 0.1
 _LINE_COST, _TARGET_COST = 200, 4  # in samples: of a line of targets in a plane, and of a target in one dimension
 _LIKELY_CELLS = 20_000
-_MOST_RIVALS = 20_000
+_MOST_TARGETS_A_SAMPLE = 3
+_FEWEST_TO_BIN_AGAIN = 20_000
+_TRIAL_TARGETS, _TRIAL_ROWS = 32, 1024
+_PAIR_COST, _TREE_COSTS = 2.5, (5e6, 200, 600)
+"""Nanoseconds: of a pair that matters, and of a sum in the log domain for the call, for a target and for a sample."""
 _FARTHEST = 1e100
 _STEPS = 8  # places in a cell for which the bounds are tabled
 
@@ -120,38 +126,44 @@ class BinnedSum:
     def _sum_rows(self, loops: Binning, rows: np.ndarray, targets: np.ndarray, rtol: float) -> np.ndarray:
         """The logs from these samples alone, by the fastest of three ways that takes them."""
         data, weights = self._data[:, rows], None if self._weights is None else self._weights[rows]
-        logs, found = np.zeros(len(rows)) if weights is None else np.log(weights), None
-        if len(rows) <= _MOST_RIVALS:
-            found = loops.log_sums_of_few(self._flatten(data), logs, self._flatten(targets), self._units, rtol)
-        elif not self._fine:
-            found = BinnedSum(data, weights, self._widths, self._slope, self._device, fine=True).log(targets, rtol)
-        if found is not None:
+        if len(rows) > max(_FEWEST_TO_BIN_AGAIN, _TARGET_COST * targets.shape[1]) and not self._fine:
+            finer = BinnedSum(data, weights, self._widths, self._slope, self._device, fine=True)
+            if (found := finer.log(targets, rtol)) is not None:
+                return found
+        logs = np.zeros(len(rows)) if weights is None else np.log(weights)
+        terms = self._flatten(data), logs, self._flatten(targets), self._units, rtol
+        if _few_matter(*terms) and (found := loops.log_sums_of_few(*terms)) is not None:
             return found
-        sources, targets = (self._flatten(each)[-len(data) :].T for each in (data, targets))
-        return LogSum(sources, logs, self._widths, self._device, logs=True).evaluate(targets, rtol)
+        sources, targets = (self._device.asarray(each[-len(data) :].T) for each in terms[:3:2])
+        total = LogSum(sources, logs, self._widths, self._device, logs=True)
+        return total.in_log_domain(targets, rtol, gradient=False, exclude=None, target_scales=None)
 
     def _side(self, rtol: float) -> float | None:
         """The side of a cell, in bandwidths. None if the samples would fill too many, or lie outside the window."""
         dimensions, count = self._data.shape
         shrink = min((rtol / 1e-6) ** (1 / ORDER), 1.4) * (_FINE_SHRINK if self._fine else 1)
-        side, distances, area = _LINE_SIDE * shrink, *self._spread
+        side, distances, area, is_sharp = _LINE_SIDE * shrink, *self._spread
         if dimensions == 2:
-            side = shrink * min(max(round(math.sqrt(area * _SAMPLES_A_CELL / count), 1), _LEAST_SIDE), _USUAL_SIDE)
+            samples, greatest = _SHARP_CELLS if is_sharp else _SMOOTH_CELLS
+            side = shrink * min(max(round(math.sqrt(area * samples / count), 1), _LEAST_SIDE), greatest)
             if area / side**2 > min(MOST_CELLS / 2, count / _FEWEST_SAMPLES_A_CELL):
                 return None
         return None if (distances > side * _SHAPES[dimensions][1] / 2).mean() > _MOST_STRAY_SHARE else side
 
     @lazy
-    def _spread(self) -> tuple[np.ndarray, float]:
-        """How far a few samples lie from the origin, and about what area all of them cover, in bandwidths."""
+    def _spread(self) -> tuple[np.ndarray, float, bool]:
+        """How far a few samples lie from the origin and what area all cover, in bandwidths, and if it ends sharply."""
         with np.errstate(over="ignore", invalid="ignore"):
             offsets = (self._flatten(self._probes) - self._flat_origin) * self._units[:, None]
             if len(self._widths) == 1:
-                return abs(offsets[1]), 0.0
+                return abs(offsets[1]), 0.0, False
             boxes = np.floor(offsets / _PROBE_SIDE)
-            counts = np.unique(boxes[0] * 2**20 + boxes[1], return_counts=True)[1]
+            boxes, counts = np.unique(boxes[0] * 2**20 + boxes[1], return_counts=True)
+        around = boxes[counts >= _SHARP_SHARE * counts.max(), None] + [-(2**21), -2, 2, 2**21]
+        is_sharp = bool((boxes.take(boxes.searchsorted(around), mode="clip") != around).any())
         # Good and Turing: the boxes that were met once tell how many were missed.
-        return abs(offsets).max(axis=0), _PROBE_SIDE**2 * len(counts) / (1.001 - (counts == 1).sum() / counts.sum())
+        area = _PROBE_SIDE**2 * len(counts) / (1.001 - (counts == 1).sum() / counts.sum())
+        return abs(offsets).max(axis=0), area, is_sharp
 
     def _flatten(self, points: np.ndarray) -> np.ndarray:
         """(2, m), with the shear undone. One dimension lies along the second axis."""
@@ -197,14 +209,32 @@ class BinnedSum:
             return self._data.shape[1] if self._weights is None else float(self._weights.sum())
 
 
+def _few_matter(sources: np.ndarray, logs: np.ndarray, targets: np.ndarray, units: np.ndarray, rtol: float) -> bool:
+    """Whether, to judge by a few of them, the pairs that matter cost less than a tree over the samples."""
+    pairs = len(logs) * targets.shape[1]
+    affordable = np.dot(_TREE_COSTS, (1, targets.shape[1], len(logs))) / _PAIR_COST
+    if pairs <= affordable or len(logs) <= _TRIAL_ROWS // 4:
+        return True
+    rows, trials = (
+        slice(None, None, len(logs) // _TRIAL_ROWS + 1),
+        targets[:, :: targets.shape[1] // _TRIAL_TARGETS + 1],
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        across, along = ((sources[axis, rows] - trials[axis, :, None]) * units[axis] for axis in range(2))
+        terms = logs[rows] - 0.5 * (across**2 + along**2)
+    return bool(pairs * (terms >= terms.max(axis=1, keepdims=True) + math.log(rtol / 30)).mean() <= affordable)
+
+
 def _into_lines(targets: np.ndarray, samples: int) -> tuple[np.ndarray | None, np.ndarray] | None:
     """An order that puts equal first coordinates together, if they are not, and where each line starts in it.
 
-    None if there are so many lines that another route is faster.
+    None if there are so many targets or lines that another route is faster.
     """
     dimensions, count = targets.shape
     if dimensions == 1:
         return (None, np.zeros(1, np.int64)) if count * _TARGET_COST <= samples else None
+    if count > _MOST_TARGETS_A_SAMPLE * samples:
+        return None
     order, firsts, most = None, targets[0], (samples + count) // _LINE_COST
     changes = firsts[1:] != firsts[:-1]
     if np.count_nonzero(changes) > count // 2 and count <= most * len(repeats := np.flatnonzero(firsts == firsts[0])):

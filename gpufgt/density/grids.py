@@ -9,6 +9,7 @@ import numpy as np
 
 from gpufgt._arrays import Array, namespace, to_host
 from gpufgt._points import WHOLE_FLOATS, Points, items_by_axis, split_points, write_points
+from gpufgt._threads import run_chunks
 from gpufgt.density.limits import one_axis, read_bounds
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.spaces import Sphere
@@ -17,7 +18,7 @@ from gpufgt.density.weights import log_sum, normalize
 
 MOST_AXES = 3
 MOST_POINTS = 1 << 28
-_POINTS_AT_ONCE = 1 << 21
+_POINTS_AT_ONCE, _SCANNED_AT_ONCE = 1 << 21, 1 << 18
 _EDGE_LOG = -8.0  # a grid ends where the outermost kernel has fallen this far: 4 bandwidths for the Gaussian
 _BULK, _FENCE = 0.9, 4.0  # samples count as far out beyond this many lengths of the range that holds the bulk
 _MOST_LEFT_OUT = 0.005  # of the weight, at each end of each axis
@@ -107,10 +108,11 @@ def _default_extent(terms: Terms, origin: np.ndarray) -> np.ndarray:
     margins = terms.metric.extents(terms.widths)[1] * PROFILES[terms.kernel].reach(_EDGE_LOG)
     extent, on_sphere = np.stack([domain.low, domain.high]), isinstance(terms.metric.space, Sphere)
     for axis in np.flatnonzero(~domain.periodic).tolist():
-        column, margin = xp.asarray(values[:, axis], np.float64, "C"), float(margins[axis])
+        column, margin = xp.asarray(values[:, axis], np.float64), float(margins[axis])
         if on_sphere and axis:  # A kernel spans more longitude the nearer it is to a pole.
             margin = min(margin / math.cos(abs(extent[:, 0]).max()), math.pi)
-        bulk = np.quantile(to_host(column[probes]), [0.5 - _BULK / 2, 0.5 + _BULK / 2]).tolist()
+        tail = round((1 - _BULK) / 2 * _PROBES)
+        bulk = np.sort(to_host(column[probes]))[[tail, -1 - tail]].tolist()
         for side, sign in enumerate((-1, 1)):
             edges = column if scales is None else column + sign * margin * (scales - 1)
             fence = bulk[side] + sign * _FENCE * (bulk[1] - bulk[0] + margin)
@@ -124,14 +126,18 @@ def _default_extent(terms: Terms, origin: np.ndarray) -> np.ndarray:
 
 def _outermost(places: Array, sizes: Array | None, probes: np.ndarray, fence: float, sign: int) -> float:
     """The last place inside the fence, in the direction of `sign`. If that leaves out too much, one beyond it."""
-    if sizes is None and sign * (last := float(places.max() if sign > 0 else places.min())) <= sign * fence:
-        return last
-    inside = probes[sign * probes <= sign * fence]
+    inside, xp = probes[sign * probes <= sign * fence], namespace(places)
     start = float(sign * (sign * inside).max()) if len(inside) else -sign * math.inf
-    rows = namespace(places).flatnonzero(places >= start if sign > 0 else places <= start)
+
+    def beyond_the_probes(first: int, stop: int) -> Array:
+        return first + xp.flatnonzero(places[first:stop] >= start if sign > 0 else places[first:stop] <= start)
+
+    rows = xp.concatenate(run_chunks(beyond_the_probes, len(places), _SCANNED_AT_ONCE if xp is np else len(places)))
     if sizes is not None and (shown := sizes[rows] > _FAINT / len(sizes)).any():
         rows = rows[shown]
     outer = sign * to_host(places[rows])
+    if (last := float(outer.max())) <= sign * fence:
+        return sign * last
     order = outer.argsort()[::-1]
     beyond = np.arange(1, len(rows) + 1) / len(places) if sizes is None else to_host(sizes[rows])[order].cumsum()
     left_out = min(beyond.searchsorted(_MOST_LEFT_OUT, "right"), int((outer > sign * fence).sum()), len(rows) - 1)

@@ -8,14 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, frozen, inline, int64
+from gpufgt._cpu.recycling import allocate
 from gpufgt._layouts.density import MOST_CELLS, ORDER, CellMoments, CellWindow
 from gpufgt._threads import run_chunks, run_jobs
 
 _NO_WEIGHTS = np.empty(0)
 _BLOCK, _AHEAD = 1024, 16
-_MOST_PARTS = 16
+_MOST_PARTS, _FEWEST_TO_SHARE = 16, 1 << 16
 _SAMPLES_A_PART = {1: 1 << 18, 2: 1 << 19}  # by dimension: each part fills a table of its own
 _POWER_LANES = np.array([1.0, 0, 1, 0, 0, 1, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1])
 
@@ -24,20 +25,17 @@ def cell_moments(
     data: np.ndarray, weights: np.ndarray | None, window: CellWindow, most_cells: int
 ) -> CellMoments | None:
     (dimensions, count), given = data.shape, (*_flat(data), _frame(window))
-    parts, size = min(-(-count // _SAMPLES_A_PART[dimensions]), _MOST_PARTS), ORDER**dimensions
-    weights, most_cells = (
-        frozen(_NO_WEIGHTS if weights is None else weights),
-        min(most_cells + 1, window.size + 1, count, MOST_CELLS),
-    )
+    parts = min(max(-(-count // _SAMPLES_A_PART[dimensions]), 1 + (count > _FEWEST_TO_SHARE)), _MOST_PARTS)
+    size, room = ORDER**dimensions, 1 + min(most_cells + 1, window.size + 1, count, MOST_CELLS)
+    weights = frozen(_NO_WEIGHTS if weights is None else weights)
     # A cell gets a slot when it is first met. Slot 0 stands for none, and stays empty.
-    slots, cells = np.zeros((parts, window.size + 1), np.uint16), np.empty((parts, most_cells + 1), np.int64)
-    tables = simd.aligned(parts * (most_cells + 1) * size, np.dtype(np.float64), zeroed=False).reshape(parts, -1)
-    tables[:, :size] = 0
-
-    members, cuts = np.empty(count, np.uint16), [count * part // parts for part in range(parts + 1)]
+    slots, cells = allocate(parts * (window.size + 1), np.uint16).reshape(parts, -1), np.empty((parts, room), np.int64)
+    tables = simd.aligned(parts * room * size, np.dtype(np.float64), zeroed=False).reshape(parts, -1)
+    members, cuts = allocate(count, np.uint16), [count * part // parts for part in range(parts + 1)]
 
     def job(part: int) -> int:
-        scratch = np.zeros(2 * _BLOCK), np.zeros(_BLOCK + _AHEAD, np.int32)
+        slots[part], tables[part, :size] = 0, 0
+        scratch = np.zeros(2 * _BLOCK), np.zeros(_BLOCK, np.int32)
         written = slots[part], cells[part], tables[part], members
         return _accumulate(*given, cuts[part], cuts[part + 1], *scratch, weights, _POWER_LANES, *written)
 
@@ -113,9 +111,20 @@ def _locate(
 
 
 @inline
-def _add(table: np.ndarray, at: int, factor: float, low: float, high: float) -> None:
-    simd.store(table, at, simd.fma(factor, low, simd.load(table, at)))
-    simd.store(table, at + 4, simd.fma(factor, high, simd.load(table, at + 4)))
+def _powers(offset: float, weights: np.ndarray, row: int, lanes: tuple[float, ...]) -> tuple[float, float]:
+    """A sample's weight times the powers 0 to 7 of its offset, as two vectors."""
+    offsets = simd.splat(lanes[0], offset)
+    square = offsets * offsets
+    low = simd.fma(offsets, lanes[1], lanes[0]) * simd.fma(square, lanes[3], lanes[2])
+    if len(weights):
+        low = low * simd.item(weights, row)
+    return low, low * (square * square)
+
+
+@inline
+def _add(table: np.ndarray, at: int, low: float, high: float) -> None:
+    simd.store(table, at, low + simd.load(table, at))
+    simd.store(table, at + 4, high + simd.load(table, at + 4))
 
 
 @bare
@@ -129,14 +138,14 @@ def _accumulate(
     offsets: np.ndarray,
     found: np.ndarray,
     weights: np.ndarray,
-    lanes: np.ndarray,
+    power_lanes: np.ndarray,
     slots: np.ndarray,
     cells: np.ndarray,
     table: np.ndarray,
     members: np.ndarray,
 ) -> int:
     """How many slots were used, or -1 if they ran out."""
-    even, odd, low_pair, high_pair = simd.load(lanes, 0), simd.load(lanes, 4), simd.load(lanes, 8), simd.load(lanes, 12)
+    lanes = fours.load(power_lanes, 0, 4)
     used, size = 0, ORDER * (ORDER if last else 1)
     for first in range(start, stop, _BLOCK):
         count = min(_BLOCK, stop - first)
@@ -152,23 +161,21 @@ def _accumulate(
                 simd.put(cells, slot, cell)
                 for place in range(slot * size, slot * size + size, 4):
                     simd.store(table, place, simd.splat(table, 0.0))
-            simd.put(found, at, slot * size)
             simd.put(members, first + at, slot)
+        if not last:
+            for at in range(count):
+                low, high = _powers(simd.item(offsets, _BLOCK + at), weights, first + at, lanes)
+                _add(table, ORDER * int64(simd.item(members, first + at)), low, high)
+            continue
         for at in range(count):
-            place, across = int64(simd.item(found, at)), simd.splat(table, simd.item(offsets, _BLOCK + at))
-            square = across * across
-            low = simd.fma(across, odd, even) * simd.fma(square, high_pair, low_pair)
-            if len(weights):
-                low = low * simd.item(weights, first + at)
-            high, power = low * (square * square), simd.splat(table, 1.0)
-            _add(table, place, power, low, high)
-            if last:
-                along, ahead = simd.splat(table, simd.item(offsets, at)), int64(simd.item(found, at + _AHEAD))
-                simd.prefetch(table, ahead)
-                for order in range(1, ORDER):
-                    power = power * along
-                    simd.prefetch(table, ahead + order * ORDER)
-                    _add(table, place + order * ORDER, power, low, high)
+            low, high = _powers(simd.item(offsets, _BLOCK + at), weights, first + at, lanes)
+            place = simd.opaque(size * int64(simd.item(members, first + at)))
+            ahead = simd.opaque(size * int64(simd.item(members, first + min(at + _AHEAD, count - 1))))
+            along = simd.item(offsets, at)
+            for order in range(ORDER):
+                simd.prefetch(table, ahead + order * ORDER)
+                _add(table, place + order * ORDER, low, high)
+                low, high = low * along, high * along
     return used
 
 

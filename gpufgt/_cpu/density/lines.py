@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._layouts.density import ORDER, CellMoments, CellRule, CellWindow
 from gpufgt._threads import run_jobs
@@ -45,14 +45,18 @@ def sums_on_lines(
 
 
 @inline
-def _mix(factors: np.ndarray, first: int, rows: np.ndarray, at: int) -> tuple[float, float]:
+def _eight(array: np.ndarray, at: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    return fours.items(array, at, 1), fours.items(array, at + 4, 1)
+
+
+@inline
+def _mix(factors: tuple[tuple[float, ...], ...], rows: np.ndarray, at: int) -> tuple[float, float]:
     """Eight factors times a matrix of eight by eight, as two vectors."""
-    low = high = simd.splat(rows, 0.0)
-    for order in range(ORDER):
-        factor = simd.item(factors, first + order)
-        low = simd.fma(factor, simd.load(rows, at + ORDER * order), low)
-        high = simd.fma(factor, simd.load(rows, at + ORDER * order + 4), high)
-    return low, high
+    (first, second), lower = factors, at + 4 * ORDER
+    return (
+        fours.dot(fours.load(rows, at, ORDER), first) + fours.dot(fours.load(rows, lower, ORDER), second),
+        fours.dot(fours.load(rows, at + 4, ORDER), first) + fours.dot(fours.load(rows, lower + 4, ORDER), second),
+    )
 
 
 @inline
@@ -115,14 +119,15 @@ def _sum_lines(
                 height, error = simd.item(heights, entry), simd.item(errors, entry)
                 low, high = low_nodes + (column - u), high_nodes + (column - u)
                 _keep(factors, 0, simd.exp2(low * low * sharpness), simd.exp2(high * high * sharpness))
-                low, high = _mix(factors, 0, to_powers, 0)
+                low, high = _mix(_eight(factors, 0), to_powers, 0)
                 _keep(factors, 0, low, high)
+            shares = _eight(factors, 0)
             for row in range(column_starts[column], column_starts[column + 1]):
                 cell = simd.item(cells, row) - column * length
                 if int64(least) <= cell < int64(most):
                     low, high = simd.load(moments, row * size), simd.load(moments, row * size + 4)
                     if columns > 1:
-                        low, high = _mix(factors, 0, moments, row * size)
+                        low, high = _mix(shares, moments, row * size)
                     at, mass = cut * length + cell, simd.item(moments, row * size)
                     _keep(line, ORDER * at, low + simd.load(line, ORDER * at), high + simd.load(line, ORDER * at + 4))
                     simd.put(line_heights, at, simd.item(line_heights, at) + mass * height)
@@ -134,7 +139,7 @@ def _sum_lines(
             continue
         for cell in range(base + int64(least), base + int64(most)):
             if simd.item(line_heights, cell):
-                low, high = _mix(line, ORDER * cell, to_nodes, 0)
+                low, high = _mix(_eight(line, ORDER * cell), to_nodes, 0)
                 _keep(line, ORDER * cell, low, high)
         for target in range(cuts[cut], cuts[cut + 1]):
             v = simd.item(places, count + target)

@@ -9,12 +9,14 @@ import math
 import numpy as np
 
 from gpufgt._cpu import simd
-from gpufgt._cpu.jit import bare, frozen, inline
+from gpufgt._cpu.jit import bare, frozen, inline, int64
 from gpufgt._layouts.tails import LOWEST
 from gpufgt._threads import run_chunks
 
 _DEEPEST = 48
-_LEAF_PAIRS = 1024  # below this, halving a box costs more than the pairs that it spares
+_LEAF_PAIRS, _LEAF_TARGETS = 2048, 16  # below either, halving a box costs more than the pairs that it spares
+_BINS = 64  # of the log of a rival's share, which the margin keeps above minus this
+_FINEST_ROUGH_RTOL = 2e-7
 _TARGETS_AT_ONCE = 1 << 13
 _FEW_SAMPLES = 32.0  # to take so many needlessly costs less than to look closer
 _MOST_PAIRS, _MOST_PAIRS_A_TARGET = 3_000_000, 2000  # beyond these, the routes of any log sum are faster
@@ -51,9 +53,9 @@ def _walk_all(
     def job(start: int, stop: int) -> np.ndarray:
         places, order = np.zeros((2, stop - start + 3)), np.arange(start, stop)
         places[:, :-3], unmarked = targets[:, start:stop], counts.copy()
-        rivals, boxes = np.empty((_DEEPEST + 2) * len(logs), np.int32), np.empty((_DEEPEST + 2, 5), np.int64)
+        rivals, boxes = np.empty((_DEEPEST + 3) * len(logs) + 4, np.int32), np.empty((_DEEPEST + 2, 5), np.int64)
         rivals[: len(logs)] = np.arange(len(logs))
-        _walk(*given, places, order, rivals, boxes, np.empty(4 * len(logs) + 8), unmarked, found)
+        _walk(*given, places, order, rivals, boxes, np.empty(7 * len(logs) + _BINS + 28), unmarked, found)
         return unmarked
 
     return run_chunks(job, targets.shape[1], _TARGETS_AT_ONCE)
@@ -69,6 +71,17 @@ def _swap(array: np.ndarray, first: int, second: int) -> None:
 @inline
 def _push(boxes: np.ndarray, row: int, start: int, stop: int, first: int, last: int, depth: int) -> None:
     boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3], boxes[row, 4] = start, stop, first, last, depth
+
+
+@inline
+def _size(value: float) -> float:
+    return simd.maximum(value, value * -1.0)
+
+
+@inline
+def _spread_gain(reach: float) -> float:
+    """By Hoeffding's lemma, the most that a cell can give beyond what it would if it were a point, along one axis."""
+    return simd.minimum(reach * reach * 0.125, reach)
 
 
 @bare
@@ -89,7 +102,9 @@ def _walk(
 ) -> None:
     """With a `side`, the sources are cells, those that matter get -1 in `unmarked`, and twice `rtol` is left out."""
     count, stride, waiting = len(logs), places.shape[1], 1
-    margin, pairs_left = math.log(count / rtol), _MOST_PAIRS + _MOST_PAIRS_A_TARGET * len(order)
+    # A quarter of `rtol` goes to the rivals that are dropped on the way down, and most of the rest at the leaf.
+    margin, pairs_left = math.log(4 * count / rtol), _MOST_PAIRS + _MOST_PAIRS_A_TARGET * len(order)
+    xs_at, ys_at, spare_at = count + 4, 2 * (count + 4), 3 * (count + 4)  # the parts of `terms`, after the shares
     _push(boxes, 0, 0, len(order), 0, count, 0)
     while waiting:
         waiting -= 1
@@ -104,35 +119,36 @@ def _walk(
         x_half = max(right - x_middle, x_middle - left) * x_unit
         y_half = max(top - y_middle, y_middle - bottom) * y_unit
 
-        best, best_x, best_y = -np.inf, 0.0, 0.0
-        for at in range(last - first):
-            source = simd.item(rivals, first + at)
-            x, y = (
-                (simd.item(sources, source) - x_middle) * x_unit,
-                (simd.item(sources, count + source) - y_middle) * y_unit,
-            )
-            term = simd.item(logs, source) - 0.5 * (x * x + y * y)
-            # By Hoeffding's lemma, the most that a cell can give beyond what it would if it were a point.
-            across, along = side * (abs(x) + x_half), side * (abs(y) + y_half)
-            across, along = across * across / 8 if across < 8 else across, along * along / 8 if along < 8 else along
-            simd.put(terms, 3 * at, term + across + along)
-            simd.put(terms, 3 * at + 1, x)
-            simd.put(terms, 3 * at + 2, y)
-            if term > best:
-                best, best_x, best_y = term, x, y
+        for at in range(last, last + 3):
+            simd.put(rivals, at, simd.item(rivals, first))
+        tops = top_xs = top_ys = simd.splat(terms, -np.inf)
+        for at in range(0, last - first, 4):
+            xs = (simd.gather(sources, rivals, first + at, 1, 0) - x_middle) * x_unit
+            ys = (simd.gather(sources, rivals, first + at, 1, count) - y_middle) * y_unit
+            heights = simd.fma(xs * xs + ys * ys, -0.5, simd.gather(logs, rivals, first + at, 1, 0))
+            top_xs, top_ys = simd.where_less(tops, heights, xs, top_xs), simd.where_less(tops, heights, ys, top_ys)
+            tops = simd.maximum(heights, tops)
+            if side:
+                heights += _spread_gain((_size(xs) + x_half) * side) + _spread_gain((_size(ys) + y_half) * side)
+            simd.store(terms, at, heights)
+            simd.store(terms, xs_at + at, xs)
+            simd.store(terms, ys_at + at, ys)
+        best = simd.largest(tops)
+        top_xs = simd.where_less(tops, best, -np.inf, top_xs)
+        best_x = simd.largest(top_xs)
+        best_y = simd.largest(simd.where_less(top_xs, best_x, -np.inf, top_ys))
         # By Jensen's inequality a cell gives little less than a point. Far out, the terms are rounded.
         best -= side * side / 4 + 1e-14 * abs(best)
+        for at in range(0, last - first, 4):
+            gains = _size(simd.load(terms, xs_at + at) - best_x) * x_half
+            gains += _size(simd.load(terms, ys_at + at) - best_y) * y_half
+            simd.store(terms, at, simd.fma(gains, 1 + 1e-14, simd.load(terms, at)) - best)
         end, samples = last, 0.0
         for at in range(last - first):
-            gain = (
-                abs(simd.item(terms, 3 * at + 1) - best_x) * x_half
-                + abs(simd.item(terms, 3 * at + 2) - best_y) * y_half
-            )
-            share = simd.item(terms, 3 * at) + gain * (1 + 1e-14) - best
-            if share >= -margin:
-                simd.put(terms, end - last, share)
-                simd.put(rivals, end, simd.item(rivals, first + at))
-                end += 1
+            share = simd.item(terms, at)
+            simd.put(terms, end - last, share)
+            simd.put(rivals, end, simd.item(rivals, first + at))
+            end += share >= -margin
 
         if side:
             few = max(_FEW_SAMPLES, (stop - start) / 4)
@@ -142,7 +158,7 @@ def _walk(
                     break
             is_leaf = samples <= few or x_half + y_half <= 1
         else:
-            is_leaf = (stop - start) * (end - last) <= _LEAF_PAIRS or end - last <= 2 or stop - start <= 4
+            is_leaf = (stop - start) * (end - last) <= _LEAF_PAIRS or end - last <= 2 or stop - start <= _LEAF_TARGETS
         axis, middle = (0, x_middle) if x_half > y_half else (stride, y_middle)
         split = start
         if not (is_leaf or depth == _DEEPEST):
@@ -156,36 +172,50 @@ def _walk(
             _push(boxes, waiting, split, stop, last, end, depth + 1)
             _push(boxes, waiting + 1, start, split, last, end, depth + 1)
             waiting += 2
-        elif side:
-            # Few cells come close to the margin, so adding up what they could give spares the densest of them.
-            budget = rtol
-            for at in range(end - last):
-                if simd.item(unmarked, simd.item(rivals, last + at)) >= 0:
-                    share = math.exp(simd.item(terms, at))
-                    if share < budget / 8:
-                        budget -= share
-                    else:
-                        simd.put(unmarked, simd.item(rivals, last + at), -1.0)
-        else:
-            pairs_left -= (stop - start) * (end - last)
-            if pairs_left < 0:
-                return
-            for target in range(start, stop, 4):
-                xs, ys = simd.load(places, target), simd.load(places, stride + target)
-                tops, sums = simd.splat(terms, LOWEST), simd.splat(terms, 0.0)
-                for at in range(end - last):
-                    source = simd.item(rivals, last + at)
-                    dx, dy = (
-                        (xs - simd.item(sources, source)) * x_unit,
-                        (ys - simd.item(sources, count + source)) * y_unit,
-                    )
-                    exponents = simd.fma(dx * dx + dy * dy, -0.5, simd.item(logs, source))
-                    tops = simd.maximum(exponents, tops)
-                    simd.store(terms, 4 * at, exponents)
-                for at in range(end - last):
-                    sums += simd.exp2((simd.load(terms, 4 * at) - tops) * _LOG2_E)
-                simd.store(terms, 0, tops)
-                simd.store(terms, 4, sums)
-                for lane in range(min(4, stop - target)):
-                    row = simd.item(order, target + lane)
-                    found[0, row], found[1, row] = simd.item(terms, lane), simd.item(terms, 4 + lane)
+            continue
+
+        # Few rivals come close to the margin, so adding up what the faintest could give spares many more.
+        for level in range(_BINS):
+            simd.put(terms, spare_at + level, 0.0)
+        for at in range(end - last):
+            if not side or simd.item(unmarked, simd.item(rivals, last + at)) >= 0:
+                level = spare_at + int64(max(-simd.item(terms, at), 0.0))
+                simd.put(terms, level, simd.item(terms, level) + 1)
+        level, budget, share = int64(margin), 0.7 * rtol, math.exp(-int64(margin))
+        while level and share * simd.item(terms, spare_at + level) < budget:
+            budget -= share * simd.item(terms, spare_at + level)
+            level, share = level - 1, share * math.e
+        kept = 0
+        for at in range(end - last):
+            simd.put(rivals, end + kept, simd.item(rivals, last + at))
+            kept += simd.item(terms, at) > -level - 1
+        if side:
+            for at in range(end, end + kept):
+                simd.put(unmarked, simd.item(rivals, at), -1.0)
+            continue
+
+        pairs_left -= (stop - start) * kept
+        if pairs_left < 0:
+            return
+        for at in range(kept):
+            source = simd.item(rivals, end + at)
+            simd.put(terms, 3 * at, simd.item(sources, source))
+            simd.put(terms, 3 * at + 1, simd.item(sources, count + source))
+            simd.put(terms, 3 * at + 2, simd.item(logs, source) * _LOG2_E)
+        x_fall, y_fall = -_LOG2_E / 2 * x_unit * x_unit, -_LOG2_E / 2 * y_unit * y_unit
+        for target in range(start, stop, 4):
+            xs, ys = simd.load(places, target), simd.load(places, stride + target)
+            tops, sums = simd.splat(terms, LOWEST), simd.splat(terms, 0.0)
+            for at in range(kept):
+                dx, dy = xs - simd.item(terms, 3 * at), ys - simd.item(terms, 3 * at + 1)
+                exponents = simd.fma(dx * x_fall, dx, simd.fma(dy * y_fall, dy, simd.item(terms, 3 * at + 2)))
+                tops = simd.maximum(exponents, tops)
+                simd.store(terms, spare_at + 4 * at, exponents)
+            for at in range(spare_at, spare_at + 4 * kept, 4):
+                exponents = simd.load(terms, at) - tops
+                sums += simd.exp2(exponents) if rtol < _FINEST_ROUGH_RTOL else simd.rough_exp2(exponents)
+            simd.store(terms, spare_at, tops * math.log(2))
+            simd.store(terms, spare_at + 4, sums)
+            for lane in range(min(4, stop - target)):
+                row = simd.item(order, target + lane)
+                found[0, row], found[1, row] = simd.item(terms, spare_at + lane), simd.item(terms, spare_at + 4 + lane)
