@@ -23,7 +23,7 @@ from numba.core.serialize import dumps
 
 _DIGEST_BYTES = sha256().digest_size
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from gpufgt\.((?:_cpu|_layouts|_plan\.series)[\w.]*) import (.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^ *from gpufgt\.((?:_cpu|_layouts|_plan\.series)[\w.]*) import (.*)", re.MULTILINE)
 
 
 class LoopCache(FunctionCache):

@@ -15,21 +15,21 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
 from gpufgt._cpu.cache import LoopCache
-from gpufgt._cpu.compiler import LoopCompiler
 from gpufgt._progress import on_terminal
 from gpufgt._threads import run_aside, run_has_failed
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 # Contraction into fused multiply-adds is the only liberty: NaN tests and the order of sums must survive.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"contract"},
-    "no_cfunc_wrapper": True,
-    "pipeline_class": LoopCompiler,
-}
-_HELPER_OPTIONS: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = {"forceinline": True}
+_NEWEST_TESTED_NUMBA = (0, 68)
+# The lean compiler is built from Numba's private classes. A later release compiles the usual way, in twice the time.
+_IS_LEAN = tuple(map(int, numba.__version__.split(".")[:2])) <= _NEWEST_TESTED_NUMBA
+if _IS_LEAN:
+    from gpufgt._cpu.compiler import LoopCompiler
+
+    _OPTIONS["pipeline_class"], _HELPER_OPTIONS["no_cpython_wrapper"] = LoopCompiler, True
 _SILENT_SECONDS = 1.0
 
 int64 = cast(Callable[[Any], int], np.int64)
@@ -108,7 +108,8 @@ event.register("numba:run_pass", _explainer)
 def inline(helper: Loop) -> Loop:
     """A helper that only compiled loops call, and that LLVM copies into them."""
     dispatcher = numba.njit(**_OPTIONS, **_HELPER_OPTIONS)(helper)
-    dispatcher._insert = lambda *_: None  # With no entry point on record, a call from Python raises.
+    if _IS_LEAN:
+        dispatcher._insert = lambda *_: None  # With no entry point on record, a call from Python raises.
     return cast(Loop, dispatcher)
 
 

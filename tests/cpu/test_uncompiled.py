@@ -64,6 +64,13 @@ def test_loaded_float64_loops_stand_in_for_float32_ones_until_those_pay(monkeypa
     assert planned == [("float64", True)] * 3 + [("float32", False)]
 
 
+@new_process
+def test_subnormal_weights_lose_no_digits_in_numpy():
+    points = np.random.default_rng(0).normal(size=(1000, 1))
+    faint = gpufgt.gauss_transform(points, points, np.full(1000, 5e-324), bandwidth=1.0)
+    np.testing.assert_allclose(faint / 5e-324, gpufgt.gauss_transform(points, points, bandwidth=1.0), atol=1)
+
+
 def some_pairs(seed, shape, dims, scaled):
     random = np.random.default_rng(seed)
     sources, targets = (1e6 + random.standard_t(2, (count, dims)) for count in shape)

@@ -100,7 +100,7 @@ class PlainSum:
         require_finite(targets, "targets")
         if not len(points) or 0 in shape:
             return self._device.xp.zeros(shape, dtype)
-        weights, factors = moderate_columns(weights) if gradient else (weights, None)
+        weights, factors = moderate_columns(weights)
         weights = weights.repeat(len(points), axis=0) if len(weights) == 1 else weights
         sums = Pairs(points, targets, self._bandwidth).sums(weights, gradient, self._eps)
         return restore_columns(sums, factors).astype(dtype, copy=False)
