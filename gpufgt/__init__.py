@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpufgt import color, image, video
-    from gpufgt._threads import get_num_threads, set_num_threads
     from gpufgt._patching import patch
+    from gpufgt._threads import get_num_threads, set_num_threads
     from gpufgt._warm_up import warm_up
     from gpufgt.cluster import MeanShift, estimate_bandwidth, get_bin_seeds, mean_shift
     from gpufgt.density import KernelDensity, gaussian_kde
