@@ -47,13 +47,21 @@ def _check_values(X: Any, estimator: Any, name: str) -> Array:
 
 
 def _check_features(estimator: Any, X: Any, array: Array, reset: bool) -> None:
-    # scikit-learn's search for feature names takes longer than a small estimate, so plain arrays skip it.
+    # scikit-learn's search for feature names takes longer than a small estimate, so plain arrays and tables skip it.
     named = hasattr(X, "columns")
     plain = not named and not hasattr(estimator, "feature_names_in_")
     if plain and (reset or array.shape[1] == estimator.n_features_in_):
         estimator.n_features_in_ = array.shape[1]
-    else:
+    elif (names := _plain_names(X)) and reset:
+        estimator.n_features_in_, estimator.feature_names_in_ = len(names), np.array(names, object)
+    elif not (names and names == list(getattr(estimator, "feature_names_in_", ()))):
         validate_data(estimator, X if named else array, reset=reset, skip_check_array=True)
+
+
+def _plain_names(X: Any) -> list[str] | None:
+    """The columns of a pandas table, if they are distinct strings, which scikit-learn would record as they are."""
+    names = X.columns.tolist() if hasattr(X, "iloc") and X.ndim == 2 else []
+    return names if set(map(type, names)) == {str} and len(set(names)) == len(names) else None
 
 
 def check_sample_weight(sample_weight: Any, samples: Array) -> Array:

@@ -103,6 +103,7 @@ def _density(device: str) -> _Calls:
     for kind in _FLOATS:
         many, mesh = _cloud(40_000, 2, kind).T, np.mgrid[-30:30:32j, -30:30:32j].reshape(2, -1)
         yield partial(gaussian_kde(many, device=device).logpdf, mesh)
+    yield partial(gaussian_kde(_cloud(2000, 3).T, device=device).grid, 32)
 
 
 def _cluster(device: str) -> _Calls:

@@ -59,7 +59,7 @@ class CellRule(NamedTuple):
 
 
 class Binning(Protocol):
-    """The loops of `density/binned.py`, on the host. Data is float64, in C's order or in Fortran's."""
+    """The loops for curves and grids, on the host. Data is float64, in C's order or in Fortran's."""
 
     def cell_moments(
         self, data: np.ndarray, weights: np.ndarray | None, window: CellWindow, most_cells: int
@@ -89,6 +89,15 @@ class Binning(Protocol):
         """Within `rtol`, from the weights' finite logs. None if too many sources matter at each target.
 
         Places are (2, k), and `units` (2,) make them bandwidths.
+        """
+
+    def sparse_tiles(
+        self, samples: np.ndarray, axes: list[np.ndarray], whitening: np.ndarray, rtol: float
+    ) -> np.ndarray:
+        """sum exp(log - |whitening @ (t - s)| ** 2 / 2) on a grid in space, and NaN where many samples matter.
+
+        `samples` (n, 4) are each a place s and a finite log. `whitening` is lower triangular. The axes rise in steps
+        of a few bandwidths at most.
         """
 
 

@@ -71,6 +71,14 @@ def grid_points(axes: list[np.ndarray], terms: Terms) -> Iterator[Points]:
         yield points
 
 
+def points_left(axes: list[np.ndarray], density: np.ndarray) -> Iterator[tuple[np.ndarray, Points]]:
+    """The flat positions of a plain grid at which `density` is NaN, and the points there, in slabs of bounded size."""
+    rows = np.flatnonzero(np.isnan(density))
+    for start in range(0, len(rows), _POINTS_AT_ONCE):
+        places = np.unravel_index(slab := rows[start : start + _POINTS_AT_ONCE], density.shape)
+        yield slab, Points(np.stack([axis[at] for axis, at in zip(axes, places, strict=True)], axis=1))
+
+
 def _mesh(lines: list[Array]) -> np.ndarray:
     return np.stack(np.meshgrid(*lines, indexing="ij", copy=False), axis=-1, dtype=np.float64).reshape(-1, len(lines))
 

@@ -1,11 +1,14 @@
 """What both estimators offer once they are fitted: grids, levels and the distribution function."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpufgt._arrays import Array, like, namespace, to_host
-from gpufgt._devices import device_of
+from gpufgt._devices import Device, device_of
 from gpufgt._eager import eager
 from gpufgt._points import Points
 
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Toolkit:
-    """An estimator that inherits these methods supplies the three private ones at the end."""
+    """An estimator that inherits these methods supplies the private ones at the end."""
 
     rtol: float
     _template: Any
@@ -39,14 +42,22 @@ class Toolkit:
         density : array
             `density[i, j]` is at `axes[0][i], axes[1][j]`. Matplotlib wants its transpose.
         """
-        from gpufgt.density.grids import grid_axes, grid_points
+        from gpufgt.density.grids import grid_axes, grid_points, points_left
+        from gpufgt.density.volumes import outskirts, suits_tiles
 
         terms = self._terms()
         with device_of(terms.samples.values).scope(self._template):
             axes = grid_axes(terms, size, extent)
-            slabs = [self._density(points) for points in grid_points(axes, terms)]
-            density = slabs[0] if len(slabs) == 1 else np.concatenate([to_host(slab) for slab in slabs])
-            density = namespace(density).reshape(density, [len(axis) for axis in axes])
+            shape, density = [len(axis) for axis in axes], None
+            if suits_tiles(terms, axes, self.rtol):
+                density = self._run(partial(outskirts, terms, axes, self.rtol), self._template, math.prod(shape))
+            if density is None:
+                slabs = [self._density(points) for points in grid_points(axes, terms)]
+                density = slabs[0] if len(slabs) == 1 else np.concatenate([to_host(slab) for slab in slabs])
+                density = namespace(density).reshape(density, shape)
+            else:
+                for rows, points in points_left(axes, density):
+                    density.put(rows, to_host(self._density(points)))
             return [like(axis, self._template) for axis in axes], like(density, self._template)
 
     @eager
@@ -87,6 +98,10 @@ class Toolkit:
 
     def _density(self, points: Points) -> Array:
         """The density at points on the host, which are already read. It may come back on any device."""
+        raise NotImplementedError
+
+    def _run(self, work: Callable[[Device], Any], user_array: Any, count: int, /) -> Any:
+        """`work` on the best device for so many points."""
         raise NotImplementedError
 
     def _kept(self) -> dict[Any, Any]:

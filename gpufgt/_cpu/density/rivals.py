@@ -15,7 +15,7 @@ from gpufgt._threads import run_chunks
 
 _DEEPEST = 48
 _LEAF_PAIRS, _LEAF_TARGETS = 2048, 16  # below either, halving a box costs more than the pairs that it spares
-_BINS = 64  # of the log of a rival's share, which the margin keeps above minus this
+LEVELS = 48  # whole numbers, into which minus the logs of the rivals' shares are sorted
 _FINEST_ROUGH_RTOL = 2e-7
 _TARGETS_AT_ONCE = 1 << 13
 _FEW_SAMPLES = 32.0  # to take so many needlessly costs less than to look closer
@@ -55,14 +55,14 @@ def _walk_all(
         places[:, :-3], unmarked = targets[:, start:stop], counts.copy()
         rivals, boxes = np.empty((_DEEPEST + 3) * len(logs) + 4, np.int32), np.empty((_DEEPEST + 2, 5), np.int64)
         rivals[: len(logs)] = np.arange(len(logs))
-        _walk(*given, places, order, rivals, boxes, np.empty(7 * len(logs) + _BINS + 28), unmarked, found)
+        _walk(*given, places, order, rivals, boxes, np.empty(7 * len(logs) + LEVELS + 28), unmarked, found)
         return unmarked
 
     return run_chunks(job, targets.shape[1], _TARGETS_AT_ONCE)
 
 
 @inline
-def _swap(array: np.ndarray, first: int, second: int) -> None:
+def swap(array: np.ndarray, first: int, second: int) -> None:
     kept = simd.item(array, first)
     simd.put(array, first, simd.item(array, second))
     simd.put(array, second, kept)
@@ -74,7 +74,7 @@ def _push(boxes: np.ndarray, row: int, start: int, stop: int, first: int, last: 
 
 
 @inline
-def _size(value: float) -> float:
+def size_of(value: float) -> float:
     return simd.maximum(value, value * -1.0)
 
 
@@ -82,6 +82,24 @@ def _size(value: float) -> float:
 def _spread_gain(reach: float) -> float:
     """By Hoeffding's lemma, the most that a cell can give beyond what it would if it were a point, along one axis."""
     return simd.minimum(reach * reach * 0.125, reach)
+
+
+@inline
+def least_share(shares: np.ndarray, count: int, spare_at: int, budget: float) -> float:
+    """A log such that the shares up to it add less than `budget`. It needs room for `LEVELS` values at `spare_at`.
+
+    Few rivals come close to a margin that would hold for them all, so adding up the faintest spares many more.
+    """
+    for level in range(LEVELS):
+        simd.put(shares, spare_at + level, 0.0)
+    for at in range(count):
+        level = spare_at + int64(min(max(-simd.item(shares, at), 0.0), LEVELS - 1.0))
+        simd.put(shares, level, simd.item(shares, level) + 1)
+    level, share = LEVELS - 1, math.exp(1 - LEVELS)
+    while level and share * simd.item(shares, spare_at + level) < budget:
+        budget -= share * simd.item(shares, spare_at + level)
+        level, share = level - 1, share * math.e
+    return -level - 1.0 if level < LEVELS - 1 else -np.inf
 
 
 @bare
@@ -129,7 +147,7 @@ def _walk(
             top_xs, top_ys = simd.where_less(tops, heights, xs, top_xs), simd.where_less(tops, heights, ys, top_ys)
             tops = simd.maximum(heights, tops)
             if side:
-                heights += _spread_gain((_size(xs) + x_half) * side) + _spread_gain((_size(ys) + y_half) * side)
+                heights += _spread_gain((size_of(xs) + x_half) * side) + _spread_gain((size_of(ys) + y_half) * side)
             simd.store(terms, at, heights)
             simd.store(terms, xs_at + at, xs)
             simd.store(terms, ys_at + at, ys)
@@ -140,8 +158,8 @@ def _walk(
         # By Jensen's inequality a cell gives little less than a point. Far out, the terms are rounded.
         best -= side * side / 4 + 1e-14 * abs(best)
         for at in range(0, last - first, 4):
-            gains = _size(simd.load(terms, xs_at + at) - best_x) * x_half
-            gains += _size(simd.load(terms, ys_at + at) - best_y) * y_half
+            gains = size_of(simd.load(terms, xs_at + at) - best_x) * x_half
+            gains += size_of(simd.load(terms, ys_at + at) - best_y) * y_half
             simd.store(terms, at, simd.fma(gains, 1 + 1e-14, simd.load(terms, at)) - best)
         end, samples = last, 0.0
         for at in range(last - first):
@@ -164,9 +182,9 @@ def _walk(
         if not (is_leaf or depth == _DEEPEST):
             for target in range(start, stop):
                 if simd.item(places, axis + target) < middle:
-                    _swap(places, split, target)
-                    _swap(places, stride + split, stride + target)
-                    _swap(order, split, target)
+                    swap(places, split, target)
+                    swap(places, stride + split, stride + target)
+                    swap(order, split, target)
                     split += 1
         if split > start:
             _push(boxes, waiting, split, stop, last, end, depth + 1)
@@ -174,21 +192,15 @@ def _walk(
             waiting += 2
             continue
 
-        # Few rivals come close to the margin, so adding up what the faintest could give spares many more.
-        for level in range(_BINS):
-            simd.put(terms, spare_at + level, 0.0)
-        for at in range(end - last):
-            if not side or simd.item(unmarked, simd.item(rivals, last + at)) >= 0:
-                level = spare_at + int64(max(-simd.item(terms, at), 0.0))
-                simd.put(terms, level, simd.item(terms, level) + 1)
-        level, budget, share = int64(margin), 0.7 * rtol, math.exp(-int64(margin))
-        while level and share * simd.item(terms, spare_at + level) < budget:
-            budget -= share * simd.item(terms, spare_at + level)
-            level, share = level - 1, share * math.e
+        if side:  # Cells that are marked already cost no budget.
+            for at in range(end - last):
+                if simd.item(unmarked, simd.item(rivals, last + at)) < 0:
+                    simd.put(terms, at, 0.0)
+        least = least_share(terms, end - last, spare_at, 0.7 * rtol)
         kept = 0
         for at in range(end - last):
             simd.put(rivals, end + kept, simd.item(rivals, last + at))
-            kept += simd.item(terms, at) > -level - 1
+            kept += simd.item(terms, at) > least
         if side:
             for at in range(end, end + kept):
                 simd.put(unmarked, simd.item(rivals, at), -1.0)
