@@ -24,6 +24,8 @@ STACK = 80
 MAX_POINTS = 2**31 - LEAF
 WALKERS = 4
 """On a GPU a warp makes each walk, and a block has this many."""
+MOST_PACKET_DIMENSIONS = 9
+"""On a GPU, targets share walks over balls in up to this many. Beyond, a packet's state would outgrow the registers."""
 SAMPLERS = (16, 8)
 """How many warps on a multiprocessor sample tilted cells at once: below three dimensions, and in three."""
 

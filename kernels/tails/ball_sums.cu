@@ -18,8 +18,7 @@ __device__ inline double2 extreme_squares(const double* low, const double* high,
 }
 
 // `moments` has the rows w, q, q |x|^2 and q x, about each node's low corner.
-// May spill: from eight dimensions up, the box, the target and two moments outgrow the registers.
-// Checked as: <1>; <3>; <8>
+// Checked as: <1>; <3>; <9>; <70>
 template <int DIM>
 __global__ void __launch_bounds__(WALKERS * WARP, 2)
 ball_sums(const double* __restrict__ points, const double* __restrict__ low, const double* __restrict__ high,
@@ -35,20 +34,24 @@ ball_sums(const double* __restrict__ points, const double* __restrict__ low, con
     const bool moments_suffice = curvature == 0 || !shift;
     i64 item, row = 0, left_out = -1;  // `row` is this lane's target
     bool shared = false;
-    double box_low[DIM], box_high[DIM];
+    // Without packets, a box is its target, read in place. A driver reserves local arrays for a card full of threads.
+    constexpr bool PACKETS = DIM <= LAYOUT(tails.MOST_PACKET_DIMENSIONS);
+    constexpr int KEPT = PACKETS ? DIM : 1;
+    double kept_low[KEPT], kept_high[KEPT];
+    const double *box_low = kept_low, *box_high = kept_high;
     double value = 0, pull = 0, slope[DIM] = {};  // this lane's part of the polynomial
-    double own = 0, own_moment[DIM] = {};         // what the shell adds to this lane's target
+    double own = 0, own_moment[KEPT] = {};        // what the shell adds to this lane's target
 
     const auto begin = [&] {
         // With sharing, the first `runs` items lead a run each, so that they spread evenly over the warps.
         const i64 runs = count / WARP, asked = widest < 0 ? item : item % runs * WARP + item / runs;
         row = min(asked / WARP * WARP + lane, rows - 1), shared = false;
-        if (widest >= 0) {
+        if (PACKETS && widest >= 0) {
             double square = 0;
             for (int axis = 0; axis < DIM; ++axis) {
                 const double here = targets[row * DIM + axis];
-                box_low[axis] = warp_reduce(here, Min()), box_high[axis] = warp_reduce(here, Max());
-                square = add_scaled_square(square, box_high[axis] - box_low[axis], factors[axis]);
+                kept_low[axis] = warp_reduce(here, Min()), kept_high[axis] = warp_reduce(here, Max());
+                square = add_scaled_square(square, kept_high[axis] - kept_low[axis], factors[axis]);
             }
             shared = square <= widest * widest;
         }
@@ -58,8 +61,9 @@ ball_sums(const double* __restrict__ points, const double* __restrict__ low, con
         }
         if (!shared) row = asked;
         for (int axis = 0; axis < DIM; ++axis) {
-            if (!shared) box_low[axis] = box_high[axis] = targets[row * DIM + axis];
-            slope[axis] = own_moment[axis] = 0;
+            slope[axis] = 0;
+            if (PACKETS) own_moment[axis] = 0;
+            if (PACKETS && !shared) kept_low[axis] = kept_high[axis] = targets[row * DIM + axis];
         }
         left_out = excluded ? excluded[row] : -1;
         value = pull = own = 0;
@@ -74,7 +78,7 @@ ball_sums(const double* __restrict__ points, const double* __restrict__ low, con
         }
         square *= point[DIM * LEAF];
         bool inside = square <= limit && first + lane != left_out, touched = false;
-        if (shared) {
+        if (PACKETS && shared) {
             const double2 squares = extreme_squares<DIM>(point, point, LEAF, box_low, box_high, factors);
             touched = squares.x <= limit, inside = squares.y <= limit && moments_suffice && !marked;
         }
@@ -86,6 +90,7 @@ ball_sums(const double* __restrict__ points, const double* __restrict__ low, con
                 slope[axis] += own_pull * ((point[axis * LEAF] - box_low[axis]) * unit[axis]);
             }
         }
+        if (!PACKETS) return;
         for (u32 shell = __ballot_sync(ALL_LANES, touched && !inside); shell; shell &= shell - 1) {
             const int source = __ffs(shell) - 1;
             const double* other = point - lane + source;
@@ -102,6 +107,7 @@ ball_sums(const double* __restrict__ points, const double* __restrict__ low, con
         }
     };
     const auto visit = [&] {
+        if (!PACKETS) box_low = box_high = targets + row * DIM;
         const Node node = stack.pop();
         const bool marked = __any_sync(ALL_LANES, node.holds(left_out));
         if (node.level == 0) return visit_leaf(node, marked);
@@ -129,16 +135,18 @@ ball_sums(const double* __restrict__ points, const double* __restrict__ low, con
         const bool writes = shared || lane == 0;
         value = warp_sum(value), pull = warp_sum(pull);
         for (int axis = 0; axis < DIM && (shift || (shared && curvature)); ++axis) {
-            const double gap = targets[row * DIM + axis] - box_low[axis], total = warp_sum(slope[axis]);
+            const double gap = PACKETS ? targets[row * DIM + axis] - box_low[axis] : 0.0, total = warp_sum(slope[axis]);
             if (!shift) value += curvature * (gap * unit[axis]) * (2 * total - gap * unit[axis] * pull);
-            if (shift && writes) result[1 + axis] = total / unit[axis] - value * gap + own_moment[axis];
+            const double shell = PACKETS ? own_moment[axis] : 0.0;
+            if (shift && writes) result[1 + axis] = total / unit[axis] - value * gap + shell;
         }
         if (writes) result[0] = fmax(value + own, 0.0);
     };
     const auto state = [&](Checkpoint& keep) {
         stack.keep(keep), keep(row), keep(left_out), keep(shared), keep(value), keep(pull), keep(own);
         for (int axis = 0; axis < DIM; ++axis) {
-            keep(box_low[axis]), keep(box_high[axis]), keep(slope[axis]), keep(own_moment[axis]);
+            keep(slope[axis]);
+            if (PACKETS) keep(kept_low[axis]), keep(kept_high[axis]), keep(own_moment[axis]);
         }
     };
     const auto step = [&] {

@@ -11,7 +11,7 @@ __device__ inline double possible_square_share(double bound, double top, double 
 
 // log2 of the sum of the terms, then the means under them of products of two factors. A point's factors are 1, its
 // offsets and its columns. A warp takes HELD products of one target, and each lane keeps its own sums of them.
-// Checked as: <2, 2>; <8, 16>
+// Checked as: <2, 2>; <16, 16>; <17, 2>
 template <int DIM, int HELD>
 __global__ void __launch_bounds__(WALKERS * WARP, 2)
 weighted_means(const double* __restrict__ points, const double* __restrict__ low, const double* __restrict__ high,

@@ -5,11 +5,13 @@ import pytest
 
 from gpufgt._cuda.runtime import current_card
 from gpufgt._devices import choose_device
+from gpufgt._layouts.tails import MOST_PACKET_DIMENSIONS
 from gpufgt.transform.tails.ball_tree import BallTree
 from gpufgt.transform.tails.peak import peak_bound
 from gpufgt.transform.tails.scan import scan_log_sums
 from gpufgt.transform.tails.tilted import tilted_log_sums
 from gpufgt.transform.tails.tree import Tree
+from tests.cuda.nvrtc import compiled
 
 RNG = np.random.default_rng(0)
 POINTS, WEIGHTS, WIDTHS = RNG.random((1500, 2)), RNG.random(1500), np.full(2, 0.4)
@@ -123,3 +125,33 @@ def test_an_outlier_does_not_queue_every_point_on_one_bin(hostcuda):
         got = device.points.squared_radii(device.asarray(points), device.xp.ones(1024, np.int64), 90)
     np.testing.assert_array_equal(got.get(), points[:, 0])
     assert 0 < sum(work.shared_atomics for work in works) < len(points) ** 2 / 3
+
+
+def test_a_scan_keeps_the_limit_when_one_tile_of_sources_at_every_target_would_not(hostcuda, monkeypatch):
+    device, seconds = choose_device("cuda"), 2e-5
+    points, logs, scales = device.asarray(POINTS), device.xp.zeros(64), device.asarray(WEIGHTS + 1)
+    options = {"gradient": True, "exclude": np.arange(len(POINTS)) % 64, "target_scales": scales}
+    at_once = scan_log_sums(device, points[:64], logs, WIDTHS, None, points, 0, **options).get()
+    monkeypatch.setattr("gpufgt._cuda.runs.LAUNCH_SECONDS", seconds)
+    with hostcuda.counting() as works:
+        in_parts = scan_log_sums(device, points[:64], logs, WIDTHS, None, points, 0, **options).get()
+    assert max(work.seconds(current_card()) for work in works if work.name.startswith("scan_sums")) <= 1.2 * seconds
+    np.testing.assert_allclose(in_parts, at_once, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("flat", [True, False])
+def test_balls_in_too_many_dimensions_for_packets_go_in_turns(hostcuda, monkeypatch, flat):
+    device, points = choose_device("cuda"), np.random.default_rng(0).random((300, MOST_PACKET_DIMENSIONS + 1))
+    tree = BallTree(device.asarray(points), device.asarray(WEIGHTS[:300]), np.full(points.shape[1], 1.3), device)
+    monkeypatch.setattr("gpufgt._cuda.runs.LAUNCH_SECONDS", 1e-4)
+    got = tree.ball_sums(points[:20], flat=flat, shift=True).get()
+    offsets = points - points[:20, None]
+    room = 1 - (offsets**2).sum(axis=2) / 1.3**2
+    terms = WEIGHTS[:300] * (room > 0) * (1 if flat else room)
+    assert hostcuda.launched.count("ball_sums") > 1
+    np.testing.assert_allclose(got, np.c_[terms.sum(axis=1), (terms[..., None] * offsets).sum(axis=1)], atol=1e-11)
+
+
+def test_balls_in_many_dimensions_keep_one_local_array():
+    """A driver reserves a thread's local memory for every thread that the card can hold."""
+    assert compiled("tails/ball_sums", "ball_sums", 70).stack_bytes < 2 * 8 * 70
