@@ -9,7 +9,8 @@ from ducc0 import nufft
 
 import gpufgt
 from benchmarks import peers
-from benchmarks.transform import Rows, best_time, error_of, print_table
+from benchmarks.timing import best_time
+from benchmarks.transform import Rows, error_of, print_table
 from benchmarks.workloads import Workload, normal
 
 

@@ -7,7 +7,6 @@ taken on some of the targets and scaled up.
 """
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 
@@ -16,6 +15,7 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors
 from sklearn.datasets import make_blobs
 
+from benchmarks.timing import best_time
 from gpufgt import KernelDensity, MeanShift
 from gpufgt._timing import format_ratio, format_seconds
 
@@ -29,15 +29,6 @@ KERNELS = {
     "biweight": lambda r: np.maximum(1 - r * r, 0) ** 2,
 }
 PEER_PAIRS = 4_000_000
-
-
-def best(call: Callable[[], object], budget: float = 0.1) -> float:
-    times: list[float] = []
-    while sum(times) < budget or (len(times) < 2 and sum(times) < 1):
-        start = perf_counter()
-        call()
-        times.append(perf_counter() - start)
-    return min(times)
 
 
 def normal(count: int, dimensions: int) -> np.ndarray:
@@ -72,16 +63,16 @@ def checked_seconds(points, *options):
     peak = scores(points[:1], points[:1], *options)
     wanted = peak + np.log(numpy_sums(points, points[rows], *options) / len(points))
     np.testing.assert_allclose(found[rows], wanted, rtol=0, atol=1e-6)
-    return min(first, best(partial(scores, points, points, *options)))
+    return min(first, best_time(partial(scores, points, points, *options)))
 
 
 def peer_seconds(peer, points, *options):
     """The time, and a mark if it was scaled up. What does not grow with the targets is counted once."""
     some = points[: max(PEER_PAIRS // len(points), 20)]
-    seconds = best(partial(peer, points, some, *options), 0.03)
+    seconds = best_time(partial(peer, points, some, *options), 0.03)
     if len(some) == len(points):
         return seconds, ""
-    fixed = best(partial(peer, points, some[:1], *options), 0.0)
+    fixed = best_time(partial(peer, points, some[:1], *options), 0.0)
     return fixed + (seconds - fixed) * len(points) / len(some), "~"
 
 
@@ -117,7 +108,7 @@ def growth():
     def flat_mean_shift(count):
         points = make_blobs(count, centers=[[0, 0], [6, 0], [0, 6]], random_state=0)[0]
         model = MeanShift(bandwidth=1.0)
-        seconds = best(partial(model.fit, points))
+        seconds = best_time(partial(model.fit, points))
         window = points[cdist(points, model.cluster_centers_[:1])[:, 0] <= 1]
         np.testing.assert_allclose(window.mean(axis=0), model.cluster_centers_[0], atol=2e-3)
         return seconds
@@ -149,7 +140,7 @@ def maps():
     ):
         for bandwidth in bandwidths:
             ours, vectors = checked_seconds(places, "gaussian", bandwidth, "haversine"), unit_vectors(places)
-            chords = best(partial(scores, vectors, vectors, "gaussian", bandwidth))
+            chords = best_time(partial(scores, vectors, vectors, "gaussian", bandwidth))
             peer = peer_seconds(numpy_sums, places, "gaussian", bandwidth, "haversine")[0]
             print(
                 f"100,000 places on {label}, bandwidth {bandwidth}: {format_seconds(ours)}, "
@@ -174,7 +165,7 @@ def modes():
         centres = model.fit(points).cluster_centers_
         pulls = KERNELS["gaussian"](cdist(centres[::10], points) / bandwidth)
         np.testing.assert_allclose(pulls @ points / pulls.sum(axis=1)[:, None], centres[::10], atol=1e-5 * bandwidth)
-        seconds = best(partial(model.fit, points))
+        seconds = best_time(partial(model.fit, points))
         few = few or seconds
         print(
             f"Gaussian MeanShift, {label}: {len(centres)} modes, {format_seconds(seconds)}, "

@@ -8,21 +8,16 @@ in 4-D run only when asked for, as `million`.
 
 import sys
 import time
-import timeit
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
+from benchmarks.timing import best_time
 from gpufgt import KernelDensity, log_gauss_transform
 
 CHECKED = 12
-
-
-def best(call: Callable[[], object], repeats: int = 2) -> float:
-    return min(timeit.repeat(call, repeat=repeats, number=1))
 
 
 def normal(count: int, dims: int, seed: int = 0) -> np.ndarray:
@@ -33,14 +28,14 @@ def scores(samples: np.ndarray, targets: np.ndarray, **options: object) -> np.nd
     return KernelDensity(device="cpu", **options).fit(samples).score_samples(targets)
 
 
-def checked_seconds(samples: np.ndarray, targets: np.ndarray, repeats: int = 2, **options: object) -> float:
+def checked_seconds(samples: np.ndarray, targets: np.ndarray, **options: object) -> float:
     kde = KernelDensity(device="cpu", **options).fit(samples)
     got, rows = kde.score_samples(targets), slice(None, None, len(targets) // CHECKED)
     widths = kde.bandwidth_ * getattr(kde, "scales_", 1.0)
     heights = -np.log(len(samples)) - samples.shape[1] * np.log(np.sqrt(2 * np.pi) * widths)
     wanted = logsumexp(heights - 0.5 * cdist(targets[rows], samples, "sqeuclidean") / widths**2, axis=1)
     np.testing.assert_allclose(got[rows], wanted, rtol=1e-13, atol=kde.rtol)
-    return best(partial(scores, samples, targets, **options), repeats)
+    return best_time(partial(scores, samples, targets, **options), 1.0)
 
 
 def by_matmul(samples: np.ndarray, targets: np.ndarray, bandwidth: float) -> np.ndarray:
@@ -71,18 +66,18 @@ def many() -> None:
 
 def few() -> None:
     """2e5 samples at themselves, with Scott's bandwidth."""
-    times = {dims: checked_seconds(*[normal(200_000, dims)] * 2, 5 // dims, bandwidth="scott") for dims in (3, 4, 5)}
+    times = {dims: checked_seconds(*[normal(200_000, dims)] * 2, bandwidth="scott") for dims in (3, 4, 5)}
     for dims, seconds in times.items():
         print(f"{dims}-D, own samples: {seconds:5.2f} s, {seconds / times[3]:4.1f} times the time in 3-D")
 
 
 def million() -> None:
-    print(f"4-D, 1e6 own samples: {checked_seconds(*[normal(1_000_000, 4)] * 2, 1, bandwidth='scott'):5.1f} s")
+    print(f"4-D, 1e6 own samples: {checked_seconds(*[normal(1_000_000, 4)] * 2, bandwidth='scott'):5.1f} s")
 
 
 def adaptive() -> None:
     for dims in (1, 2):
-        run = partial(checked_seconds, *[normal(400_000, dims)] * 2, 1, bandwidth="scott", adaptive=True)
+        run = partial(checked_seconds, *[normal(400_000, dims)] * 2, bandwidth="scott", adaptive=True)
         times = {rtol: run(rtol=rtol) for rtol in (1e-6, 1e-8, 1e-9)}
         for rtol, seconds in times.items():
             print(f"{dims}-D adaptive, rtol {rtol:g}: {seconds:5.2f} s, {seconds / times[1e-6]:4.1f} times the default")
@@ -97,7 +92,7 @@ def steep() -> None:
         call = partial(log_gauss_transform, sources, targets, logs, bandwidth=blur, device="cpu")
         wanted = logsumexp(logs - 0.5 * cdist(targets[:CHECKED], sources, "sqeuclidean") / blur**2, axis=1)
         np.testing.assert_allclose(call()[:CHECKED], wanted, rtol=1e-13, atol=1e-6)
-        print(f"{dims}-D, 1e5 points, log weights spanning {np.ptp(logs):.0e}: {best(call):5.2f} s")
+        print(f"{dims}-D, 1e5 points, log weights spanning {np.ptp(logs):.0e}: {best_time(call):5.2f} s")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
 from scipy.spatial import cKDTree
 
+from benchmarks.timing import best_time
 from gpufgt import gauss_operator, gauss_transform
 
 MOST_PEER_BYTES = 2e9
@@ -29,15 +30,6 @@ ROWS = [  # points, dimensions, bandwidth
     (10_000, 8, 0.5),
     (5_000, 64, 2.0),
 ]
-
-
-def best_time(job, budget=0.3):
-    times = []
-    while len(times) < 3 or sum(times) < budget:
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def dense_rows(points, bandwidth, rows):

@@ -19,19 +19,11 @@ from scipy.special import logsumexp
 
 import gpufgt
 from benchmarks import peers, workloads
+from benchmarks.timing import best_time
 from benchmarks.workloads import MILLION, Workload
 
 TOLERANCES = (1e-3, 1e-6)
 Rows = Iterator[list[str]]
-
-
-def best_time(call: Callable[[], object], budget: float = 0.6) -> float:
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def error_of(result: np.ndarray, arrays: tuple[np.ndarray, ...]) -> float:
