@@ -21,6 +21,7 @@ from gpufgt.density.covariances import covariance, require_full_rank
 from gpufgt.density.weights import normalize, shares_for_spread, signed_shares, sum_of_squares
 
 _FAINT_SHARE = 1e-20
+_SUM_ROUNDING = 1e-13
 _LARGEST_LOG_RATIO = 600.0
 _identity: Callable[[Any], Any] = operator.pos  # it pickles, as a lambda would not
 
@@ -36,6 +37,9 @@ class ScipyFit(stats.gaussian_kde):
     _exact_weights: tuple[Array, Array] | None = None
     _log_weights: Array | None = None
     _signed: bool = False
+    # The weights as they were last seen, with a copy if a caller holds them, and their sum, which an edit may change.
+    _seen: tuple[Array, Array] = (None, None)
+    _total: float = 1.0
     dataset: Array
     d: int
     n: int
@@ -44,8 +48,9 @@ class ScipyFit(stats.gaussian_kde):
     @eager
     def set_bandwidth(self, bw_method: Any = None) -> None:
         """Choose `factor` anew, from the name of a rule, a number, a duration, or a function of this estimate."""
-        if isinstance(bw_method, str) and hasattr(self, "factor"):
-            self._data_covariance = self._spread()  # A rule takes its shape from the data, whatever was given before.
+        # A rule takes its shape from the data, unless the caller has filled SciPy's own cache of it.
+        if isinstance(bw_method, str) and hasattr(self, "_data_covariance") and not hasattr(self, "_data_cho_cov"):
+            self._data_covariance = self._spread()
         if isinstance(bw_method, str) and bw_method in ("auto", "isj"):
             bw_method = self._search_factor(bw_method)
         if isinstance(bw_method, TIME_TYPES):
@@ -63,22 +68,25 @@ class ScipyFit(stats.gaussian_kde):
 
     @property
     def weights(self) -> Array:
-        """The weights (n,), which sum to one."""
-        if hasattr(self, "_weights"):
-            return self._weights
-        if len(self.__dict__.get("_equal_weights", ())) != self.n:
+        """The weights (n,), which sum to one. As in SciPy, editing them on the host changes the estimate."""
+        self._follow_weights()
+        if not hasattr(self, "_weights") and len(self.__dict__.get("_equal_weights", ())) != self.n:
             with device_of(self.dataset).scope(self._template):
-                self._equal_weights = _read_only(namespace(self.dataset).full(self.n, 1 / self.n))
-        return self._equal_weights
+                self._equal_weights = namespace(self.dataset).full(self.n, 1 / self.n)
+            self._seen = self._equal_weights, None
+        shares, copy = self._seen
+        if copy is None and isinstance(shares, np.ndarray):
+            self._seen = shares, shares.copy()
+        return shares
 
     @property
     def neff(self) -> np.float64:
         """The effective number of points, 1 / sum(weights ** 2)."""
         if not hasattr(self, "_neff"):
-            if not hasattr(self, "_weights"):
+            if self._given_weights is None:
                 return np.float64(self.n)
-            with device_of(self._weights).scope(self._template):
-                self._neff = np.float64(1 / sum_of_squares(self._weights))
+            with device_of(self.dataset).scope(self._template):
+                self._neff = np.float64(1 / sum_of_squares(self._shares))
         return self._neff
 
     @property
@@ -97,10 +105,31 @@ class ScipyFit(stats.gaussian_kde):
     @property
     def _given_weights(self) -> Array | None:
         """Weights in proportion to `weights`, none of which has underflowed. None if they are equal."""
-        if not hasattr(self, "_weights") and type(self).weights is ScipyFit.weights:
-            return None
-        exact = self._exact_weights
-        return exact[1] if exact is not None and exact[0] is self.weights else self.weights
+        self._follow_weights()
+        shares, exact = self._shares, self._exact_weights
+        return exact[1] if exact is not None and exact[0] is shares else shares
+
+    @property
+    def _shares(self) -> Array | None:
+        """`weights` for our own use, which need not be watched for edits. None if they are equal."""
+        return self.__dict__.get("_weights") if type(self).weights is ScipyFit.weights else self.weights
+
+    def _follow_weights(self) -> None:
+        """Take note of weights that a caller has edited or replaced."""
+        shares, (seen, copy) = self.__dict__.get("_weights", self.__dict__.get("_equal_weights")), self._seen
+        if shares is None or (shares is seen and (copy is None or np.array_equal(shares, copy))):
+            return
+        with device_of(shares).scope(self._template):
+            require_finite(shares, "weights")
+            total, self._signed = float(shares.sum()), bool(shares.min() < 0)
+        self._total = 1.0 if math.isclose(total, 1, rel_tol=_SUM_ROUNDING) else total
+        self._seen = shares, shares.copy() if shares is seen else None
+        if shares is seen:
+            self._weights, self._exact_weights, self._log_weights = shares, self._seen, None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self._follow_weights()
+        return super().__reduce_ex__(protocol)
 
     def _hold(self, given: Any, samples: Points, weights: Any) -> None:
         self.dataset, self._axes = _read_only(as_dataset(given, samples)), samples.axes
@@ -109,6 +138,7 @@ class ScipyFit(stats.gaussian_kde):
         self.d, self.n = self.dataset.shape
         if weights is not None:
             self._set_weights(weights)
+            self._seen = self._weights, None
 
     def _set_weights(self, weights: Any) -> None:
         weights = as_array(weights, "weights")
@@ -171,7 +201,7 @@ class ScipyFit(stats.gaussian_kde):
             samples, dataset, weights = self._samples, self.dataset, self._given_weights
             if not is_plain(samples):
                 dataset = (samples.around(samples.middle()) / device.xp.asarray(samples.axes.per_second)).T
-            if weights is not None and (self._signed or weights is not self.weights):
+            if weights is not None and (self._signed or weights is not self._shares):
                 weights = shares_for_spread(abs(weights) if self._signed else weights)
             matrix = covariance(dataset, weights)
             require_full_rank(matrix, dataset)

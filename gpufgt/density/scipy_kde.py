@@ -1,5 +1,6 @@
 """SciPy's `gaussian_kde`. The wording of its error messages is kept, because callers match on it."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -49,7 +50,7 @@ _SINGULAR = (
 @public(
     "gpufgt",
     "_template _axes _exact_samples _exact_weights _weights _log_weights _signed _neff _bw_method _data_covariance",
-    derived="_mixtures _equal_weights",
+    derived="_mixtures _equal_weights _seen _total",
 )
 class gaussian_kde(Toolkit, ScipyFit):
     """Gaussian kernel density estimation in near-linear time, with every density within `rtol` of itself.
@@ -125,6 +126,7 @@ class gaussian_kde(Toolkit, ScipyFit):
     @eager
     def logpdf(self, x: Any) -> Any:
         """The log-density at points (d, m), or at one point (d,): (m,). It stays finite in the tails."""
+        self._follow_weights()
         refuse_signed(self._signed, "logpdf")
         return self._at(x, log=True)
 
@@ -246,13 +248,16 @@ class gaussian_kde(Toolkit, ScipyFit):
         limits = np.append(low.values, high.values)
         if self.n <= _FEWEST_FOR_KEPT_MASSES or not self.rtol:
             return None
+        # SciPy's masses follow `covariance`, and its densities `cho_cov`. A caller may have replaced either.
+        if not math.isclose(self.covariance[0, 0], self.cho_cov[0, 0] ** 2, rel_tol=1e-14):
+            return None
         if len(limits) != 2 or np.isnan(limits).any() or low.long or high.long or self._exact_samples:
             return None
         with device_of(self.dataset).scope(self._template):
             masses = self._distribution("a box").between(
                 limits.min(), limits.max(keepdims=True), self.rtol, np.zeros(1)
             )
-        return masses[0] if limits[0] <= limits[1] else -masses[0]
+        return masses[0] * (1.0 if self._signed else self._total) * (1 if limits[0] <= limits[1] else -1)
 
     def _run(self, work: Callable[[Device], Any], user_array: Any, count: int, kept: Any = None) -> Any:
         """`work` on the best device for so many points."""
@@ -311,6 +316,8 @@ class gaussian_kde(Toolkit, ScipyFit):
 
         def values_of(density: Any) -> Array:
             table = density.log(points, self.rtol, gradient=gradient)
+            if self._total != 1 and not self._signed:
+                table[(..., 0) if gradient else ...] += math.log(self._total)
             if not log:
                 device.xp.exp(values := table[:, :1] if gradient else table, out=values)
                 if gradient:
@@ -322,7 +329,7 @@ class gaussian_kde(Toolkit, ScipyFit):
     def _prepare(self, cholesky: np.ndarray, device: Device, long: bool) -> list[tuple[float, Any]]:
         """The density of the positive weights, and that of any negative ones, each after its total."""
         with device_of(self.dataset).scope(self._template):
-            parts = signed_parts(self.weights) if self._signed else [(1.0, self._given_weights)]
+            parts = signed_parts(self._shares) if self._signed else [(1.0, self._given_weights)]
         if is_plain(self._samples) and not long and self._log_weights is None:
             return [(total, WhitenedMixture(self.dataset, sizes, cholesky, device)) for total, sizes in parts]
         from gpufgt.density.fitted import FittedDensity
