@@ -30,6 +30,10 @@ _UNDERFLOW_LOG = -750.0
 _TAIL_MASS = 1e-3  # masses down to this are found without the pairs that are far apart
 _INTERVALS_AT_ONCE = 1 << 18
 _RUNGS = 64
+_TOE = 0.01  # bandwidths; this near to where the mass begins, it grows like a power of the distance
+_TOO_SHORT, _WIDENED = 1e-5, 2e-5  # bandwidths; a difference of two tails keeps no digits of a shorter interval
+_STEEPEST = 39.0  # the largest slope, per bandwidth, of the log of a Gaussian that has not underflowed
+_CELL_ROUNDING = 3e-13  # bandwidths by which a limit moves when it is counted in cells
 
 
 class Cumulative:
@@ -79,19 +83,32 @@ class Cumulative:
         places = np.full(len(shares), rungs[0] if self._profile.compact else (self.low, self.high)[::direction][0])
         if not len(inner := np.flatnonzero(shares)):
             return places
+        start, is_edge = rungs[0], self._profile.compact or rungs[0] in (self.low, self.high)
+        if is_edge:
+            rungs = np.sort(np.append(rungs, np.clip(start + direction * _TOE * self._width, *self._rungs[[0, -1]])))
+            rungs = rungs[::direction]
         # With this margin, a bracket holds whichever route the search takes at its ends.
         masses, wanted = np.maximum.accumulate(tail(rungs[1:-1])), shares[inner]
-        ends = (
-            rungs[masses.searchsorted(wanted * (1 - 4 * rtol))],
-            rungs[1 + masses.searchsorted(wanted * (1 + 4 * rtol))],
-        )
+        before = masses.searchsorted(wanted * (1 - 4 * rtol))
+        nears, fars = rungs[before], rungs[1 + masses.searchsorted(wanted * (1 + 4 * rtol))]
 
-        def excess(x: np.ndarray, log_share: np.ndarray) -> np.ndarray:
-            with np.errstate(divide="ignore"):
-                return np.maximum(np.log(tail(x)), _UNDERFLOW_LOG) - log_share
+        def search(rows: np.ndarray, place: Callable[[np.ndarray], np.ndarray], *ends: np.ndarray) -> None:
+            def excess(value: np.ndarray, log_share: np.ndarray) -> np.ndarray:
+                with np.errstate(divide="ignore"):
+                    return np.maximum(np.log(tail(place(value))), _UNDERFLOW_LOG) - log_share
 
-        bracket = tuple(np.sort(ends, axis=0))
-        places[inner] = find_root(excess, bracket, args=(np.log(wanted),), tolerances={"fatol": rtol / 100}).x
+            bracket, tolerances = tuple(np.sort(ends, axis=0)[:, rows]), {"fatol": rtol / 100}
+            found = find_root(excess, bracket, args=(np.log(wanted[rows]),), tolerances=tolerances).x
+            # There is no root where the rounding of an edge already holds more than the share.
+            places[inner[rows]] = np.where(np.isnan(found), nears[rows], place(found))
+
+        # Halving would take a thousand steps to come within 1e-300 of an edge, so there the distance's log is sought.
+        if (at_edge := (before == 0) & is_edge).any():
+            least = abs(np.spacing(start))
+            logs = np.log(np.maximum(abs(np.stack([nears, fars]) - start), least))
+            search(at_edge, lambda log: start + direction * np.exp(log), *logs)
+        if not at_edge.all():
+            search(~at_edge, np.asarray, nears, fars)
         return places
 
     @lazy
@@ -138,12 +155,20 @@ class Cumulative:
         yield partial(self._pairs.within, np.inf)
 
     def _by_cells(self, fine: bool, intervals: Intervals) -> np.ndarray:
-        found = self._cells.between(intervals.lows, intervals.highs, fine)
-        return (
-            found
-            if self._strays is None
-            else found + self._strays.within(self._profile.reach(_UNDERFLOW_LOG), intervals)
-        )
+        lows, highs, lengths = intervals
+        # A short interval, as from a bound, takes its share of a longer one with the same middle.
+        short = np.flatnonzero(lengths < _TOO_SHORT * self._width)
+        middles, half = lows[short] + lengths[short] / 2, _WIDENED / 2 * self._width
+        blur = _STEEPEST * abs(np.spacing(middles)) / self._width
+        short, middles, blur = (each[blur < _WIDENED] for each in (short, middles, blur))
+        lows, highs = lows.copy(), highs.copy()
+        lows[short], highs[short] = middles - half, middles + half
+        found = self._cells.between(lows, highs, fine)
+        found[1, short] += abs(found[0, short]) * (blur + (_STEEPEST * _WIDENED) ** 2 / 24 + _CELL_ROUNDING / _WIDENED)
+        found[:, short] *= lengths[short] / (highs[short] - lows[short])
+        if self._strays is not None:
+            found += self._strays.within(self._profile.reach(_UNDERFLOW_LOG), intervals)
+        return found
 
     @lazy
     def _cells(self) -> CellMasses:

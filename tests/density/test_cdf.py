@@ -140,3 +140,20 @@ def test_intervals_share_their_work_and_follow_the_bandwidth():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_masses_and_quantiles_next_to_a_bound_need_no_pairs(monkeypatch):
+    data = RandomState(0).exponential(size=20_000)
+    model = KernelDensity(bandwidth=0.1, bounds=[(0, None)]).fit(data[:, None])
+    height = 2 * np.exp(-0.5 * (data / 0.1) ** 2).mean() / (0.1 * np.sqrt(2 * np.pi))
+    x = np.r_[1e-300, 1e-100, np.logspace(-16, -5, 23)]
+    with monkeypatch.context() as patched:
+        patched.setattr("gpufgt.density.cumulative.PairMasses", None)
+        assert_allclose(model.cdf(x), height * x, rtol=1e-6)
+    assert_allclose(model.ppf(height * x), x, rtol=2e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 0.7, 1e6 + 0.1, -1e9])
+def test_a_share_that_the_rounding_of_an_edge_exceeds(offset):
+    model = KernelDensity(bandwidth=0.3, kernel="tophat").fit([[offset], [offset + 1]])
+    assert_allclose(model.ppf([1e-300, 1e-30, 1 - 1e-16]), offset + np.array([-0.3, -0.3, 1.3]), rtol=1e-15)
