@@ -1,6 +1,6 @@
 """Marginals and conditionals: which axes stay, and what holding the others fixed does to each sample's kernel."""
 
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -43,6 +43,8 @@ def marginal(terms: Terms, covariance: np.ndarray | None, axes: Any) -> Slice:
 
 def conditional(terms: Terms, covariance: np.ndarray | None, values: Any) -> Slice:
     """Hold some axes at given values. Each weight is multiplied by its kernel's marginal there."""
+    if hasattr(values, "iloc") and values.ndim == 1:  # a row of a table
+        values = dict(values.items())
     if not (isinstance(values, Mapping) and values):
         raise TypeError(f"conditional takes a dict from axes to their values, such as {{0: 1.5}}, not {values!r}")
     fixed = read_axes(list(values), terms.samples.axes, terms.dimensions)
@@ -51,9 +53,7 @@ def conditional(terms: Terms, covariance: np.ndarray | None, values: Any) -> Sli
     _require_product(terms, "conditional", False)
     device, samples = device_of(terms.samples.values), terms.samples.to(CPU)
     held, centres = select_axes(samples, fixed), select_axes(samples, kept)
-    place = read_corner(list(values.values()), "the values", held.axes._replace(names=None), len(fixed))
-    if place.values.shape != (1, len(fixed)) or not np.isfinite(place.values).all():
-        raise ValueError(f"conditional needs one finite value for each axis, not {values!r}")
+    place = _read_place(values, held.axes)
     scales = np.ones(1) if terms.scales is None else to_host(terms.scales)
     with np.errstate(divide="ignore"):
         weights = np.ones(1) if terms.weights is None else to_host(terms.weights)
@@ -73,13 +73,18 @@ def conditional(terms: Terms, covariance: np.ndarray | None, values: Any) -> Sli
         raise ValueError(f"the density is zero at {values!r}, or too faint for float64 to hold its log")
     logs -= top
     underflows = not terms.signed and ((logs < _UNDERFLOW_LOG) & (logs > -np.inf)).any()
-    weights = device.asarray(np.copysign(np.exp(logs), weights))
-    return Slice(kept, centres.to(device), weights, device.asarray(logs) if underflows else None, covariance)
+    if terms.signed:  # A negative weight must not underflow, or the result would pass for a true density.
+        logs = np.where(weights < 0, np.maximum(logs, _UNDERFLOW_LOG), logs)
+    weights = np.copysign(np.exp(logs), weights)
+    if terms.signed and not weights.sum() > 0:
+        raise ValueError(f"there is no conditional at {values!r}, where negative weights outweigh the rest")
+    logs = device.asarray(logs) if underflows else None
+    return Slice(kept, centres.to(device), device.asarray(weights), logs, covariance)
 
 
 def read_axes(chosen: Any, axes: Axes, dimensions: int) -> list[int]:
     """Positions, from positions or column names. The messages are SciPy's, because callers match on them."""
-    items = list(chosen) if isinstance(chosen, list | tuple) else np.atleast_1d(chosen).tolist()
+    items = list(chosen) if isinstance(chosen, list | tuple | KeysView) else np.atleast_1d(chosen).tolist()
     names = axes.names or ()
     items = [names.index(item) if not isinstance(item, Integral) and item in names else item for item in items]
     if not items or not all(isinstance(item, Integral) and not isinstance(item, bool) for item in items):
@@ -94,6 +99,16 @@ def read_axes(chosen: Any, axes: Axes, dimensions: int) -> list[int]:
     if (invalid := (kept < 0) | (kept >= dimensions)).any():
         raise ValueError(f"Dimensions {given[invalid]} are invalid for a distribution in {dimensions} dimensions.")
     return kept.tolist()
+
+
+def _read_place(values: Mapping[Any, Any], axes: Axes) -> Points:
+    """The values at which `axes` are held, as one point."""
+    items = [next(iter(item)) if np.shape(item) == (1,) else item for item in values.values()]
+    if not any(np.ndim(item) for item in items):
+        place = read_corner(items, "the values", axes._replace(names=None), len(items))
+        if np.isfinite(place.values).all():
+            return place
+    raise ValueError(f"conditional needs one finite value for each axis, not {values!r}")
 
 
 def _require_product(terms: Terms, subject: str, keeps_all: bool) -> None:

@@ -174,3 +174,18 @@ def test_what_signed_weights_allow():
             call()
     with pytest.raises(ValueError, match="positive sum"):
         gaussian_kde([0, 1, 2], weights=[0.1, 0.2, -0.3])
+
+
+def test_a_row_of_a_table_as_the_values():
+    table = pd.DataFrame(RandomState(0).randn(50, 3), columns=list("abc"))
+    model, row = KernelDensity().fit(table), table.iloc[0][["c", "a"]]
+    assert model.conditional(row).cdf(0) == model.conditional({"c": row["c"], "a": [row["a"]]}).cdf(0)
+    assert list(model.marginal(dict(row).keys()).feature_names_in_) == ["c", "a"]
+    with pytest.raises(ValueError, match="one finite value for each axis"):
+        model.conditional({"a": 0, "b": [1, 2]})
+
+
+def test_a_signed_conditional_stays_signed_far_from_its_negative_weights():
+    kde = gaussian_kde([[0, 1, 9, 2], [0, 2, 9, 1]], weights=[1, 1, -0.5, 1])
+    with pytest.raises(ValueError, match="not defined with negative weights"):
+        kde.conditional({0: -3000}).logpdf(0)
