@@ -74,7 +74,8 @@ def _solve(sample: SortedAxis, ends: tuple[float, float], periodic: bool) -> flo
             break
         if low <= least:
             return least
-        low, high = max(low * min(max(math.exp(3 * excess), 1 / 64), 1 / 3), least), 2 * low
+        # The root mostly lies some 1.4 steps further down, and a grid's cost grows with what it overshoots.
+        low, high = max(low * min(max(math.exp(1.4 * excess) / 1.6, 1 / 64), 1 / 3), least), 2 * low
 
     # The map from a bandwidth to the next rises, so its own steps pass no root. Longer ones save time.
     for norms, top in reversed(grids):

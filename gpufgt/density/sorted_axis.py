@@ -1,20 +1,26 @@
 """One axis of the data in rising order, without its piles and copies. All of this runs on the host.
 
-`ties` tells those from rounding. Most data has neither, which a quick look shows.
+`ties` tells those from rounding. Most data has neither, which a quick look shows. Where the rows are many, a look at
+some of them will do, and the rest are never sorted.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt._threads import run_jobs
+from gpufgt._threads import run_chunks, run_jobs
 from gpufgt.density.ties import HEAVY_SHARE, count_repeats, merge_rows, read_column, summarize
-from gpufgt.density.weights import normalize
+from gpufgt.density.weights import normalize, sum_of_squares
 
+BLOCK = 1 << 15
+"""Values that stay in a core's cache."""
 _FEW_TIES = 0.2  # other rows that share a row's value, on average
 _CROWD = 30  # observations that share a row's value, on average
 _FINE_STEP = 1 / 60  # standard deviations
 _FEWEST_FOR_QUICK_LOOK, _FEWEST_FOR_THREADS = 8, 200_000
+_FEWEST_FOR_GLANCE, _GLANCED_PER_ROOT = 1 << 15, 32  # a glance takes this many rows times the root of their number
+_QUARTILES = np.array([0.2501, 0.5001, 0.7501])
 _FAINTEST_SHARE = 1e-100  # of the heaviest weight; fainter rows have no say
 
 
@@ -35,24 +41,25 @@ class SortedAxis(NamedTuple):
     """Under this bandwidth the rounding of the values would show."""
     caps: tuple[float, float] = (-np.inf, np.inf)
     """Where piles close the axis."""
+    extremes: tuple[float, float] | None = None
+    """The least and the greatest value, given only where `values` were left unsorted."""
 
 
 def read_axis(column: np.ndarray, weights: np.ndarray | None, *, quickly: bool) -> SortedAxis | None:
     """None if the column does not vary. With `quickly`, ties on a fine lattice are left as they are."""
+    if weights is not None and weights.min() <= (faint := _FAINTEST_SHARE * weights.max()):
+        column, weights = column[weights > faint], weights[weights > faint]
+    if quickly and len(column) >= _FEWEST_FOR_GLANCE and (unsorted := _glance(column, weights)):
+        return unsorted
     if weights is None:
-        values, masses, repeats = _sorted(column), None, None
+        values, masses, repeats = _sort(column.copy()), None, None
     else:
-        if weights.min() <= (faint := _FAINTEST_SHARE * weights.max()):
-            column, weights = column[weights > faint], weights[weights > faint]
-        values, weights = _sorted_with(column, weights)
+        values, weights = sorted_with(column, weights)
         masses, repeats = normalize(weights), count_repeats(weights)
     if values[0] == values[-1]:
         return None
-    worth = len(values) if masses is None else 1 / float(np.square(masses).sum())
-    shares = np.array([0.2501, 0.5001, 0.7501])
-    ranks = (shares * len(values)).astype(int) if masses is None else np.cumsum(masses).searchsorted(shares)
-    first, middle, third = values[ranks].tolist()
-    plain = SortedAxis(values, masses, None, worth, middle, (third - first) / 1.349, 0.0)
+    worth = len(values) if masses is None else 1 / sum_of_squares(masses)
+    plain = SortedAxis(values, masses, None, worth, *_middle_and_spread(values, masses), 0.0)
     quickly &= worth >= _FEWEST_FOR_QUICK_LOOK and repeats is None and (masses is None or masses.max() < HEAVY_SHARE)
 
     differs = values[1:] != values[:-1]
@@ -72,25 +79,70 @@ def read_axis(column: np.ndarray, weights: np.ndarray | None, *, quickly: bool) 
     return _without_piles(distinct, totals, repeats, rows)
 
 
-def _sorted(column: np.ndarray) -> np.ndarray:
-    if len(column) < _FEWEST_FOR_THREADS:
-        return np.sort(column)
-    values = np.partition(column, half := len(column) // 2)
-    run_jobs(lambda side: (values[half:] if side else values[:half]).sort(), 2)
+def _glance(column: np.ndarray, weights: np.ndarray | None) -> SortedAxis | None:
+    """The axis as it is, if a random few of its rows show that it has hardly any ties."""
+    count, masses = len(column), None if weights is None else normalize(weights)
+    worth = count if masses is None else 1 / sum_of_squares(masses)
+    share = _GLANCED_PER_ROOT / math.sqrt(count)
+    if weights is not None and (worth * share < _GLANCED_PER_ROOT**2 or count_repeats(weights) is not None):
+        return None
+    steps = np.random.default_rng(0).geometric(share, int(1.1 * share * count))
+    rows = (rows := steps.cumsum() - 1)[: rows.searchsorted(count)]
+    values, few = (np.sort(column[rows]), None) if masses is None else sorted_with(column[rows], masses[rows])
+    # A pair of rows is seen with the square of the share. Half the usual limit leaves room for chance.
+    sizes = np.diff(run_starts(values), append=len(values))
+    if sizes @ (sizes - 1) > _FEW_TIES / 2 * count * share**2:
+        return None
+    middle, spread = _middle_and_spread(values, None if few is None else normalize(few))
+    return SortedAxis(column, masses, None, worth, middle, spread, 0.0, extremes=(column.min(), column.max()))
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values begins."""
+    return np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
+
+
+def _middle_and_spread(values: np.ndarray, masses: np.ndarray | None) -> tuple[float, float]:
+    ranks = (_QUARTILES * len(values)).astype(int) if masses is None else np.cumsum(masses).searchsorted(_QUARTILES)
+    first, middle, third = values[ranks].tolist()
+    return middle, (third - first) / 1.349
+
+
+def _sort(values: np.ndarray) -> np.ndarray:
+    """In place."""
+    if len(values) < _FEWEST_FOR_THREADS:
+        values.sort()
+    else:
+        values.partition(half := len(values) // 2)
+        run_jobs(lambda side: (values[half:] if side else values[:half]).sort(), 2)
     return values
 
 
-def _sorted_with(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sorted_with(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sorting is several times quicker than `argsort`, so each row's number rides in the last bits of its key."""
-    keys, mask = (column / 2 - column[0] / 2).view(np.int64), (1 << len(column).bit_length()) - 1
-    keys &= ~mask
-    keys |= np.arange(len(keys))
-    order = _sorted(keys.view(np.float64)).view(np.int64) & mask
-    values = column.take(order)
-    if (values[1:] < values[:-1]).any():  # Some differed only in those bits.
-        order = order.take(np.argsort(values, kind="stable"))
-        values = column.take(order)
-    return values, weights.take(order)
+    keys, mask = np.empty(len(column), np.int64), (1 << len(column).bit_length()) - 1
+    values, masses = np.empty(len(column)), np.empty(len(column))
+
+    def label(start: int, stop: int) -> None:
+        leading = (column[start:stop] / 2 - column[0] / 2).view(np.int64) & ~mask
+        np.bitwise_or(leading, np.arange(start, stop), out=keys[start:stop])
+
+    def gather(start: int, stop: int) -> np.ndarray:
+        order = keys[start:stop] & mask
+        values[start:stop], masses[start:stop] = column[order], weights[order]
+        leading = keys[start : stop + 1] & ~mask
+        return start + np.flatnonzero(leading[1:] == leading[:-1])
+
+    run_chunks(label, len(keys), BLOCK)
+    _sort(keys.view(np.float64))
+    alike = np.concatenate(run_chunks(gather, len(keys), BLOCK))
+    if (values[alike] > values[alike + 1]).any():  # They differed only in those bits.
+        doubtful = np.zeros(len(keys), bool)
+        doubtful[alike] = doubtful[alike + 1] = True
+        rows = np.flatnonzero(doubtful)
+        order = rows[values[rows].argsort(kind="stable")]
+        values[rows], masses[rows] = values[order], masses[order]
+    return values, masses
 
 
 def _harmless_step(values: np.ndarray, rows: np.ndarray) -> float:

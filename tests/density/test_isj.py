@@ -110,3 +110,24 @@ def test_any_column_gets_a_usable_bandwidth(values, power, bounded):
     column, weights = np.array(values, float), UNIFORM[: len(values)] ** power + 1e-300
     found = isj(column, weights, bounds=[(column.min(), column.max() + 1 + abs(column.max()))] if bounded else None)
     assert 1e-9 < found <= max(4 * np.ptp(column), 1)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("case", ["heavy tails", "skewed", "faint spike", "far outliers", "bounds", "period", "copies"])
+def test_many_rows_get_the_same_bandwidth_sorted_or_not(case, weighted, monkeypatch):
+    random = np.random.default_rng(0)
+    z, u = random.normal(size=60_000), random.random(60_000)
+    column, options = {
+        "heavy tails": (np.tan(np.pi * u), {}),
+        "skewed": (np.exp(2 * z) + 1e6, {}),
+        "faint spike": (np.where(u < 0.005, 40 + 1e-3 * z, z), {}),
+        "far outliers": (np.r_[-1e300, z[2:], 1e300], {}),
+        "bounds": (u**2, {"bounds": [(0, 1)]}),
+        "period": (z % 7, {"period": 7}),
+        "copies": (z[:20_000].repeat(3), {}),
+    }[case]
+    weights = 0.1 + random.random(len(z)) if weighted else None
+    found = isj(column, weights, **options)
+    monkeypatch.setattr("gpufgt.density.sorted_axis._FEWEST_FOR_GLANCE", np.inf)
+    monkeypatch.setattr("gpufgt.density.correlations._FAINT_SMOOTH_STRETCH", 1e-3)
+    assert_allclose(found, isj(column, weights, **options), rtol=0.01)
