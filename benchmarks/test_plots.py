@@ -57,6 +57,17 @@ def test_plot(benchmark, dims, size, shape, way):
     benchmark.pedantic(job, rounds=15 if dims < 3 else 2)
 
 
+@pytest.mark.parametrize("way", ["grid", "FFTKDE"])
+def test_the_default_grid_in_space(benchmark, way):
+    benchmark.group = "plots: 1e6 normal rows to 256 points an axis in 3-D"
+    table, widths, points = workload("normal", 3, 2)
+    places, found = benchmark.pedantic(jobs(table, widths, points, 256)[way], rounds=1)
+    if way == "grid":
+        rows = np.array([[0, 128, 60], [0, 128, 200], [0, 128, 128]])
+        wanted = stats.gaussian_kde(table.to_numpy().T)([axis[at] for axis, at in zip(places, rows, strict=True)])
+        np.testing.assert_allclose(found[tuple(rows)], wanted, rtol=1e-6, atol=1e-300)
+
+
 @pytest.mark.parametrize("way", ["cdf", "integrate_box_1d, 200 times", "curve"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_cdf(benchmark, shape, way):

@@ -34,6 +34,7 @@ _LIKELY_CELLS = 20_000
 _MOST_TARGETS_A_SAMPLE = 3
 _FEWEST_TO_BIN_AGAIN = 20_000
 _TRIAL_TARGETS, _TRIAL_ROWS = 32, 1024
+_MOST_PAIRS = (2e6, 500)  # for the call and for a target: well below those at which `log_sums_of_few` gives up
 _PAIR_COST, _TREE_COSTS = 2.5, (5e6, 200, 600)
 """Nanoseconds: of a pair that matters, and of a sum in the log domain for the call, for a target and for a sample."""
 _FARTHEST = 1e100
@@ -213,6 +214,7 @@ def _few_matter(sources: np.ndarray, logs: np.ndarray, targets: np.ndarray, unit
     """Whether, to judge by a few of them, the pairs that matter cost less than a tree over the samples."""
     pairs = len(logs) * targets.shape[1]
     affordable = np.dot(_TREE_COSTS, (1, targets.shape[1], len(logs))) / _PAIR_COST
+    affordable = min(affordable, np.dot(_MOST_PAIRS, (1, targets.shape[1])))
     if pairs <= affordable or len(logs) <= _TRIAL_ROWS // 4:
         return True
     rows, trials = (
