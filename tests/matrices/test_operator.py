@@ -171,6 +171,7 @@ def test_empty_sides():
         (lambda: gauss_operator([0, 1], bandwidth=1, max_memory=5), "max_memory must be"),
         (lambda: gauss_operator([0, 1], bandwidth=1) @ np.ones(3), r"the vector must have shape \(2,\)"),
         (lambda: gauss_operator([0, 1], bandwidth=1) @ np.array([1, np.inf]), "the vector must be finite, but row 1"),
+        (lambda: gauss_operator([0, 1], bandwidth=1) @ np.ma.array([1, 2], mask=[0, 1]), "masked entries"),
     ],
 )
 def test_bad_input_is_named(call, message):

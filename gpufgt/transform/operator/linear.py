@@ -82,7 +82,8 @@ class GaussOperator(LinearOperator):
 
     def __matmul__(self, other: Any) -> Any:
         # SciPy's way through `dot` takes longer than a small product, and would refuse a card's arrays.
-        if (type(other) is np.ndarray and other.ndim in (1, 2)) or is_torch(other) or card_of(other) is not None:
+        is_plain = type(other) in (np.ndarray, np.ma.MaskedArray) and other.ndim in (1, 2)
+        if is_plain or is_torch(other) or card_of(other) is not None:
             return self._matmat(other)
         return super().__matmul__(other)
 
