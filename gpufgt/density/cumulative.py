@@ -13,7 +13,9 @@ from gpufgt._arrays import Array, namespace, to_host
 from gpufgt._devices import device_of
 from gpufgt._layouts.tails import UNNOTICED
 from gpufgt._lazy import lazy
+from gpufgt.density.cumulative_adaptive import AdaptiveMasses
 from gpufgt.density.cumulative_cells import CellMasses
+from gpufgt.density.cumulative_laplace import LaplaceMasses
 from gpufgt.density.cumulative_pairs import Intervals, PairMasses
 from gpufgt.density.profiles import PROFILES
 from gpufgt.density.terms import Terms
@@ -30,6 +32,8 @@ _UNDERFLOW_LOG = -750.0
 _TAIL_MASS = 1e-3  # masses down to this are found without the pairs that are far apart
 _INTERVALS_AT_ONCE = 1 << 18
 _RUNGS = 64
+_FEWEST_FOR_SERIES, _PAIRS_A_SERIES = 8192, 8  # samples; and a cell's series costs as much as so many kernels
+_FINEST_SERIES_RTOL = 1e-9
 _TOE = 0.01  # bandwidths; this near to where the mass begins, it grows like a power of the distance
 _TOO_SHORT, _WIDENED = 1e-5, 2e-5  # bandwidths; a difference of two tails keeps no digits of a shorter interval
 _STEEPEST = 39.0  # the largest slope, per bandwidth, of the log of a Gaussian that has not underflowed
@@ -149,7 +153,11 @@ class Cumulative:
             if self._kernel == "gaussian" and self._scales is None:
                 yield partial(self._by_cells, False)
                 yield partial(self._by_cells, True)
+            elif self._kernel == "exponential" and self._scales is None:
+                yield self._laplace.between
             elif near < far:
+                if rtol >= _FINEST_SERIES_RTOL and self._adaptive:
+                    yield self._adaptive.between
                 yield partial(self._pairs.within, near)
             yield partial(self._pairs.within, far)
         yield partial(self._pairs.within, np.inf)
@@ -182,10 +190,26 @@ class Cumulative:
     def _pairs(self) -> PairMasses:
         return self._pairs_of(slice(None))
 
+    @lazy
+    def _laplace(self) -> LaplaceMasses:
+        return LaplaceMasses(*self._on_host(slice(None)), self._width)
+
+    @lazy
+    def _adaptive(self) -> AdaptiveMasses | None:
+        """None unless there are enough Gaussians to a cell."""
+        if self._kernel != "gaussian" or self._scales is None or len(self._places) < _FEWEST_FOR_SERIES:
+            return None
+        cells = AdaptiveMasses(*self._on_host(slice(None)), self._width * to_host(self._scales))
+        return cells if _PAIRS_A_SERIES * cells.count <= len(self._places) else None
+
     def _pairs_of(self, rows: Array) -> PairMasses:
+        scales = None if self._scales is None else to_host(self._scales[rows])
+        return PairMasses(*self._on_host(rows), scales, self._width, self._kernel)
+
+    def _on_host(self, rows: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The places of these kernels, and their shares of the mass."""
         places = self._places[rows]
         shares = (
             namespace(places).full(len(places), 1 / len(self._places)) if self._weights is None else self._weights[rows]
         )
-        scales = None if self._scales is None else to_host(self._scales[rows])
-        return PairMasses(to_host(places), to_host(shares), scales, self._width, self._kernel)
+        return to_host(places), to_host(shares)
