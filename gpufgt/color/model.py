@@ -13,10 +13,9 @@ from gpufgt._eager import eager
 from gpufgt._stored import public
 from gpufgt.color.spaces import SPACES, check_pixels, check_space, convert, read_on_host, require_unit_range
 from gpufgt.color.table import Table
-from gpufgt.color.thinning import thin
+from gpufgt.color.thinning import thin, thin_evenly
 
 _NARROWEST, _WIDEST = 1e-6, 1e6
-_PIXELS_A_PIECE = 2**14
 
 
 @public("gpufgt.color", "_points _weights _space _bandwidth _max_samples", derived="_table")
@@ -115,11 +114,13 @@ class ColorModel:
         with device.scope(pixels):
             array = check_pixels(pixels)
             require_unit_range(array)
-            rows, weights = thin(_check_weights(weights, array.shape[:-1]), limit)
+            if weights is None:
+                rows = thin_evenly(array.size // 3, limit or array.size)
+                weights = np.ones(len(rows))
+            else:
+                rows, weights = thin(_check_weights(weights, array.shape[:-1]), limit)
             chosen = to_host(array.reshape(-1, 3).take(device.asarray(rows), axis=0))
-        # Pieces that stay in the cache convert faster.
-        pieces = (chosen[start : start + _PIXELS_A_PIECE] for start in range(0, len(chosen) + 1, _PIXELS_A_PIECE))
-        return np.concatenate([convert(piece, SPACES[self._space]) for piece in pieces]), weights
+        return convert(chosen, SPACES[self._space]), weights
 
 
 @eager
@@ -138,7 +139,7 @@ def estimate_bandwidth(patches: Iterable[Any], space: str = "rgs") -> np.ndarray
         require_unit_range(pixels, name)
         points = convert(pixels.reshape(-1, 3), description)
         if len(points) > 1:
-            squares += len(points) * points.var(axis=0)
+            squares += len(points) * np.array([channel.var() for channel in points.T])
             freedom += len(points) - 1
     if freedom == 0:
         raise ValueError("patches must be a sequence of patches, at least one with two or more pixels")
@@ -146,8 +147,6 @@ def estimate_bandwidth(patches: Iterable[Any], space: str = "rgs") -> np.ndarray
 
 
 def _check_weights(weights: Any, shape: tuple[int, ...]) -> np.ndarray:
-    if weights is None:
-        return np.ones(math.prod(shape))
     array = read_on_host(weights, "weights")
     if array.shape not in (shape, (math.prod(shape),)):
         raise ValueError(f"weights must have shape {shape}, one for each pixel, not {array.shape}")

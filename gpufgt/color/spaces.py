@@ -9,6 +9,9 @@ from gpufgt._arrays import Array, as_array, like, namespace, to_host
 from gpufgt._devices import device_of
 from gpufgt._eager import eager
 from gpufgt._layouts.color import FLOAT_SLACK, LAB, RGB, RGB_TO_XYZ, RGS
+from gpufgt._threads import run_chunks
+
+_PIXELS_A_PIECE = 2**14  # On the host, pieces that stay in the cache convert faster.
 
 
 @dataclass(frozen=True)
@@ -98,26 +101,45 @@ def coordinates(pixels: Any, space: str = "rgs") -> Any:
 
 def convert(pixels: Array, space: Space) -> Array:
     """`coordinates` for pixels that have been checked."""
-    xp = namespace(pixels)
-    rgb = pixels.astype(np.float64)
-    rgb = xp.maximum(rgb, 0.0) if pixels.dtype.kind == "f" else rgb / np.iinfo(pixels.dtype).max
-    if space.conversion == RGB:
-        return rgb
-    channels = _rgs(rgb) if space.conversion == RGS else _lab(rgb)
-    return xp.stack(channels[space.channels], axis=-1)
+    xp, rows = namespace(pixels), pixels.reshape(-1, 3)
+    result = xp.empty((len(rows), len(space.bandwidth)))
+
+    def convert_piece(start: int, stop: int) -> None:
+        for place, channel in enumerate(_CONVERSIONS[space.conversion](rows[start:stop].T)[space.channels]):
+            result[start:stop, place] = channel
+
+    run_chunks(convert_piece, len(rows), _PIXELS_A_PIECE if xp is np else len(rows))
+    return result.reshape(*pixels.shape[:-1], result.shape[1])
 
 
-def _rgs(rgb: Array) -> tuple[Array, ...]:
-    xp = namespace(rgb)
-    total = rgb[..., 0] + rgb[..., 1] + rgb[..., 2]
+def _rgb(planes: Array) -> Array:
+    """(3, n) from 0 to 1."""
+    rgb = planes.astype(np.float64, order="C")
+    if planes.dtype.kind == "f":
+        return namespace(rgb).maximum(rgb, 0.0, out=rgb)
+    rgb /= 256**planes.itemsize - 1
+    return rgb
+
+
+def _rgs(planes: Array) -> tuple[Array, ...]:
+    red, green, blue = _rgb(planes)
+    total = red + green + blue
     black = total == 0
-    divisor = xp.where(black, 3.0, total)
-    return (rgb[..., 0] + black) / divisor, (rgb[..., 1] + black) / divisor, total / 3
+    divisor = namespace(total).where(black, 3.0, total)
+    return (red + black) / divisor, (green + black) / divisor, total / 3
 
 
-def _lab(rgb: Array) -> tuple[Array, ...]:
-    xp = namespace(rgb)
-    linear = xp.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
-    xyz = (r * linear[..., 0] + g * linear[..., 1] + b * linear[..., 2] for r, g, b in RGB_TO_XYZ)
+def _lab(planes: Array) -> tuple[Array, ...]:
+    xp = namespace(planes)
+    is_tabled = planes.dtype == np.uint8 and planes.size > 256
+    red, green, blue = _linear(xp.arange(256) / 255).take(planes) if is_tabled else _linear(_rgb(planes))
+    xyz = (r * red + g * green + b * blue for r, g, b in RGB_TO_XYZ)
     x, y, z = (xp.where(t > 0.008856, xp.cbrt(t), 7.787 * t + 16 / 116) for t in xyz)
     return 116 * y - 16, 500 * (x - y), 200 * (y - z)
+
+
+def _linear(rgb: Array) -> Array:
+    return namespace(rgb).where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
+
+
+_CONVERSIONS = {RGB: _rgb, RGS: _rgs, LAB: _lab}

@@ -8,6 +8,7 @@ import numpy as np
 from gpufgt._arrays import Array, like
 from gpufgt._origins import block_sides, by_block, long_axes
 from gpufgt._points import Points, write_points
+from gpufgt.density.columns import is_plain
 from gpufgt.density.domain import Domain
 from gpufgt.density.metrics import Metric
 from gpufgt.density.profiles import Profile
@@ -35,6 +36,8 @@ def draw_steps(
 
 def write_draws(centres: Points, steps: np.ndarray, template: Any, domain: Domain | None = None) -> Any:
     """`centres + steps` (n, d), folded into the domain, as the kind of array that `template` is."""
+    if is_plain(centres) and (domain is None or not domain.axes):
+        return like(centres.values + steps, template)
     origins, offsets, long = np.zeros(steps.shape), np.empty(steps.shape), long_axes(centres)
     steps = np.where(long, np.rint(steps), steps)  # so that the sums below are whole, and exact
     for origin, rows in by_block(centres, block_sides(long, np.full(len(long), 2.0**10), 0.0)):
