@@ -93,8 +93,8 @@ class Cumulative:
             rungs = rungs[::direction]
         # With this margin, a bracket holds whichever route the search takes at its ends.
         masses, wanted = np.maximum.accumulate(tail(rungs[1:-1])), shares[inner]
-        before = masses.searchsorted(wanted * (1 - 4 * rtol))
-        nears, fars = rungs[before], rungs[1 + masses.searchsorted(wanted * (1 + 4 * rtol))]
+        nears = rungs[masses.searchsorted(wanted * (1 - 4 * rtol))]
+        fars = rungs[1 + masses.searchsorted(wanted * (1 + 4 * rtol))]
 
         def search(rows: np.ndarray, place: Callable[[np.ndarray], np.ndarray], *ends: np.ndarray) -> None:
             def excess(value: np.ndarray, log_share: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ class Cumulative:
             places[inner[rows]] = np.where(np.isnan(found), nears[rows], place(found))
 
         # Halving would take a thousand steps to come within 1e-300 of an edge, so there the distance's log is sought.
-        if (at_edge := (before == 0) & is_edge).any():
+        if (at_edge := (nears == start) & is_edge).any():
             least = abs(np.spacing(start))
             logs = np.log(np.maximum(abs(np.stack([nears, fars]) - start), least))
             search(at_edge, lambda log: start + direction * np.exp(log), *logs)

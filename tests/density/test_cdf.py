@@ -143,7 +143,7 @@ def test_bad_input(call, message):
 
 
 def test_masses_and_quantiles_next_to_a_bound_need_no_pairs(monkeypatch):
-    data = RandomState(0).exponential(size=20_000)
+    data = np.append(0, RandomState(0).exponential(size=20_000))
     model = KernelDensity(bandwidth=0.1, bounds=[(0, None)]).fit(data[:, None])
     height = 2 * np.exp(-0.5 * (data / 0.1) ** 2).mean() / (0.1 * np.sqrt(2 * np.pi))
     x = np.r_[1e-300, 1e-100, np.logspace(-16, -5, 23)]
