@@ -6,7 +6,11 @@ import pytest
 from gpufgt._cuda.runtime import current_card
 from gpufgt._devices import choose_device
 from gpufgt._layouts.tails import MOST_PACKET_DIMENSIONS
+from gpufgt.density.profiles import PROFILES
+from gpufgt.density.radial import RadialSum
+from gpufgt.density.spaces import EUCLIDEAN
 from gpufgt.transform.tails.ball_tree import BallTree
+from gpufgt.transform.tails.means import KernelMeans
 from gpufgt.transform.tails.peak import peak_bound
 from gpufgt.transform.tails.scan import scan_log_sums
 from gpufgt.transform.tails.tilted import tilted_log_sums
@@ -24,6 +28,8 @@ def jobs(device):
     # Targets that meet nothing come before those that meet everything, and outnumber the card's warps.
     mixed = xp.concatenate([points[:130] + 50, points[:10]])
     few, columns, counts = points[:300], xp.ascontiguousarray(xp.tile(points, (4, 1)).T), xp.arange(1, 301)
+    radial = RadialSum(points, weights, WIDTHS, device, None, PROFILES["exponential"], EUCLIDEAN, logs=False)
+    means = KernelMeans(points, None, weights[:, None], WIDTHS, device)
 
     def moved(name, *more):
         here = points.copy()
@@ -39,6 +45,8 @@ def jobs(device):
         "ball_sums": (3e-4, lambda: tree.ball_sums(mixed, flat=False, shift=True, exclude=rows)),
         "gauss_sums": (3e-4, lambda: tree.gauss_sums(mixed, 1e-6, gradient=True, target_scales=weights[:140] + 1)),
         "log_sums": (3e-4, lambda: tree.log_sums(mixed, 1e-6, gradient=True, exclude=rows)),
+        "radial_sums": (3e-4, lambda: radial.evaluate(mixed, 1e-6, gradient=True, exclude=rows)),
+        "weighted_means": (3e-4, lambda: means.spreads(mixed, 1e-6, rows)),
         "tilted_sample": (5e-4, lambda: tilted_log_sums(tree, few / 4 + 2, 1e-6, True)),
         "tilted_interpolate": (5e-6, lambda: tilted_log_sums(tree, few / 4 + 2, 1e-3, False)),
         "scan_sums": (
@@ -62,7 +70,7 @@ def jobs(device):
 NAMES = (
     "tree_keys tree_leaves ball_sums gauss_sums log_sums tilted_sample tilted_interpolate scan_sums box_masses "
     "modes_nearest modes_advance_flat modes_advance_smooth groups_insert neighbors_ranked_squares "
-    "covariance_moments covariance_shear"
+    "covariance_moments covariance_shear radial_sums weighted_means"
 )
 
 
