@@ -20,6 +20,7 @@ from gpufgt.transform.tails.logarithm import LogSum, working_rtol
 from gpufgt.transform.tails.small_card import Staged
 
 _FINEST_RTOL = 1e-10
+_PAIRS_WORTH_LOADING = 1e8  # these loops are few, and so pay sooner than those of a transform
 _LEAST_REACH, _MOST_REACH = 8.5, 12.0  # in bandwidths
 _SHAPES = {1: (1, 1 << 14), 2: (1000, 1000)}  # columns a power of two apart would crowd each other in the cache
 _LINE_SIDE, _LEAST_SIDE = 0.25, 0.4
@@ -68,11 +69,12 @@ class BinnedSum:
         if rtol < _FINEST_RTOL or isinstance(device, Staged):
             return None
         everything = Pairs(self._given[0].T, targets.T, self._widths)
-        if everything.serve(device, "bins", charge=False) or (loops := device.density.binning()) is None:
+        is_short = count * targets.shape[1] < _PAIRS_WORTH_LOADING and everything.serve(device, "bins", charge=False)
+        if is_short or (loops := device.density.binning()) is None:
             return None
         if (lines := _into_lines(targets := device.asarray(targets, np.float64), count)) is None:
             return None
-        everything.serve(device, "bins")  # The loops count as loaded only now that they will be.
+        device.machine.numpy_serves("bins", math.inf)  # The loops count as loaded only now that they will be.
         order, starts = lines
         if (side := self._side(rtol)) is None or not 1 / _FARTHEST < self._total < _FARTHEST:
             return None

@@ -163,7 +163,7 @@ class gaussian_kde(Toolkit, ScipyFit):
     def integrate_box(
         self, low_bounds: Any, high_bounds: Any, maxpts: int | None = None, *, rng: Any = None
     ) -> np.float64:
-        """The probability of a box. `maxpts` and `rng` apply from three dimensions up. Runs on the host."""
+        """The probability of a box. `maxpts` and `rng` apply from 4-D up, and to far tails in 3-D. Runs on the host."""
         from gpufgt.density.boxes import box_mass
 
         corners = [read_corner(bounds, "the limits", self._axes, self.d) for bounds in (low_bounds, high_bounds)]
@@ -182,6 +182,8 @@ class gaussian_kde(Toolkit, ScipyFit):
         from gpufgt.density.draws import write_draws
 
         refuse_signed(self._signed, "resample")
+        if size is None and math.isclose(self.neff, self.n):  # SciPy's rounding makes it one less for some n.
+            size = int(1 / np.vecdot(shares := to_host(self.weights), shares))
         size = int(self.neff) if size is None else size
         random = stats.multivariate_normal(seed=seed).random_state
         noise = random.multivariate_normal(np.zeros(self.d), self.covariance, size=size).T

@@ -52,5 +52,5 @@ def outskirts(terms: Terms, axes: list[np.ndarray], rtol: float, device: Device)
     # Any matrix that gives the same lengths will do, and the loops take a lower triangular one.
     whitening = (np.eye(3) if basis is None else basis.matrix) / terms.widths[:, None]
     if np.triu(whitening, 1).any():
-        whitening = np.linalg.qr(whitening[:, ::-1], "r")[::-1, ::-1]
+        whitening = np.flip(np.linalg.qr(whitening[:, ::-1]).R)
     return loops.sparse_tiles(samples, axes, whitening, working_rtol(rtol, len(values) * math.prod(shape)))

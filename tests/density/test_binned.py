@@ -63,6 +63,13 @@ def test_far_beyond_a_long_sharp_edge():
         gpufgt.set_num_threads(threads)
 
 
+@pytest.mark.parametrize("count", [20_000, 100_000])
+def test_many_pairs_matter_beyond_an_edge(count):
+    data, targets = RandomState(0).uniform(-2, 2, (2, count)), mesh([-5, -5], [5, 5], 90)
+    found = BinnedSum(data, None, np.full(2, 0.2), 0.0, CPU).log(targets, 1e-6) - np.log(count * 2 * np.pi * 0.2**2)
+    assert_logs_close(found[::211], log_density(data.T, targets.T[::211], 0.2))
+
+
 def test_a_crowd_that_every_target_needs():
     data, targets = RandomState(0).randn(2, 8000) / 100, mesh([-20, -20], [20, 20], 40)
     found = gaussian_kde(data, covariance=np.eye(2)).logpdf(targets)
@@ -86,6 +93,7 @@ def test_what_other_routes_do_better_is_declined():
 
     assert not declines(0.1, targets)
     assert declines(0.1, data) and declines(1e-3, targets) and declines(0.1, targets, 1e-12)
+    assert declines(0.1, mesh([0, 0], [1, 1], 256))
     targets[1, 7] = np.nan
     with pytest.raises(ValueError, match="points must be finite, but row 7"):
         gaussian_kde(data)(targets)

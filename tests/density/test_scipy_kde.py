@@ -157,3 +157,9 @@ def test_the_factor_may_be_an_array_without_axes():
     kde = gaussian_kde([1.0, 2.0, 4.0], factor)
     factor += 1
     assert kde.factor == kde.covariance_factor() == 0.5
+
+
+@pytest.mark.parametrize("count", [49, 300, 1000, 1001])
+def test_resample_draws_as_many_as_scipy_by_default(count):
+    data = np.random.RandomState(0).randn(count)
+    assert gaussian_kde(data).resample(seed=0).shape == stats.gaussian_kde(data).resample(seed=0).shape
