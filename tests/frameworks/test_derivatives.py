@@ -112,6 +112,33 @@ def test_each_gradient_of_the_log_is_right_in_the_tails():
     assert_close(found, expected, 3e-6)
 
 
+@pytest.mark.parametrize("distance", [1e7, 1e8, 1e12])
+def test_a_remote_target_gives_its_whole_share_to_its_nearest_source(distance):
+    """Its exponents round by far more than `rtol`, and by thousands at the greatest distance."""
+    sources, targets, log_weights, bandwidth = problem(200, 2)
+    targets[:5] *= distance
+    tensors = tracked(sources, targets, log_weights, bandwidth)
+    assert_close(derivatives(our_log, tensors, False), derivatives(dense_log, tensors, False), 1e-6)
+
+
+def test_second_derivatives_at_remote_targets():
+    sources, targets, log_weights, bandwidth = problem(20, 2)
+    targets[:5] *= 3e3
+    tensors = tracked(sources[None], np.stack([targets, -targets[::-1]]), log_weights[None], bandwidth)
+    assert_close(derivatives(our_log, tensors), derivatives(dense_log, tensors), 1e-6)
+
+
+def test_remote_targets_on_a_card(cuda):
+    sources, targets, log_weights, bandwidth = problem(6, 2)
+    targets[:2] *= 1e9
+    arrays, home = Variables(sources, targets, log_weights, bandwidth), choose_device("cuda")
+    job = Transform(log=True, tolerance=1e-6, tracked=(True,) * 4, wanted=(True,) * 4)
+    for call in (Call(arrays, incoming=log_weights[1:]), Call(arrays, directions=(Variables(sources=sources),))):
+        with home.scope():
+            found = [to_host(array) for array in job.run(moved_to(home, call.flat))]
+        assert_close(found, job.run(call), 1e-6)
+
+
 def test_zero_weights_have_zero_gradients():
     sources, targets, log_weights, bandwidth = problem(6, 2)
     log_weights[:2], log_weights[:, 1] = -np.inf, -np.inf

@@ -13,6 +13,7 @@ from gpufgt._lazy import lazy
 from gpufgt.transform.batches import batch_sums, choose_batch_device
 from gpufgt.transform.frameworks.levers import CLASS_RATIO, REACH, Frame, bounding_box, wrapped_frames
 from gpufgt.transform.frameworks.operation import Call, Variables
+from gpufgt.transform.frameworks.remote import RemoteTargets
 from gpufgt.transform.log_transform import log_sums
 from gpufgt.transform.shapes import batch_shapes
 from gpufgt.transform.tails.scales import check_scales
@@ -67,10 +68,18 @@ class Passes:
 
     def _sums(self, ours: Side, theirs: Side, columns: Array | None, sloped: bool = True) -> Array:
         """The sums of our columns (..., rows, c) at their points: (..., rows, c, 1 + d), or 1 without slopes."""
-        xp = self._xp
-        if ours.logs is None or theirs.logs is None:
+        if not self._job.log:
             return self._plain_sums(ours, theirs, columns, sloped)
-        assert columns is not None
+        if not (remote := self._remote):
+            return self._share_sums(ours, theirs, columns, sloped)
+        others, at_targets = self._targets._replace(logs=remote.left_out(self._targets.logs)), theirs is self._targets
+        table = self._share_sums(ours if at_targets else others, others if at_targets else theirs, columns, sloped)
+        remote.add_sums(table, columns, at_targets)
+        return table
+
+    def _share_sums(self, ours: Side, theirs: Side, columns: Array, sloped: bool) -> Array:
+        """For the log, where a pair's kernel is its share of its target's sum."""
+        xp = self._xp
         signs = [sign for sign in (1, -1) if (sign * columns > 0).any()] or [1]
         sizes, count = xp.concatenate([xp.maximum(sign * columns, 0) for sign in signs], axis=-1), columns.shape[-1]
         our_logs, their_logs = (xp.tile(side.logs, sizes.shape[-1] // max(self._columns, 1)) for side in (ours, theirs))
@@ -135,6 +144,11 @@ class Passes:
         if self._job.log:  # An empty sum has no shares, and so no derivatives.
             logs = self._xp.where(self._results > -np.inf, -self._results, -np.inf)
         return Side(self._variables.targets, self._target_scales, logs)
+
+    @lazy
+    def _remote(self) -> RemoteTargets | None:
+        arrays = *self._variables[:2], self._sources.logs, self._widths, self._results
+        return RemoteTargets.among(*arrays, max(self._tolerance, _FINEST_RTOL))
 
     @lazy
     def _every_weight(self) -> Array:
