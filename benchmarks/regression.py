@@ -70,16 +70,26 @@ def against_statsmodels():
             print(f"{dimensions}-D, degree {degree}: {1e3 * times[0]:.1f} ms, {times[1] / times[0]:.0f}x statsmodels")
 
 
-def isj(column):
-    return KernelDensity(bandwidth="isj", device="cpu").fit(column).bandwidth_[0]
+def isj(column, weights=None):
+    return KernelDensity(bandwidth="isj", device="cpu").fit(column, sample_weight=weights).bandwidth_[0]
 
 
 def against_kdepy():
     for count in (1000, 100_000, 1_000_000):
-        normal = np.random.default_rng(0).normal(size=(count, 1))
-        for name, column in (("normal", normal), ("rounded", normal.round(2))):
-            assert 0.9 < isj(column) / (1.06 * count**-0.2) < 1.2
-            times = 1e3 * least_times(partial(isj, column), partial(improved_sheather_jones, column), runs=7)
+        random = np.random.default_rng(0)
+        normal = random.normal(size=(count, 1))
+        # Each case ends with the range of its answer, in normal reference bandwidths.
+        for name, column, weights, low, high in (
+            ("normal", normal, None, 0.9, 1.2),
+            ("rounded", normal.round(2), None, 0.9, 1.2),
+            ("weighted", normal, random.random(count), 0.9, 1.3),
+            ("Cauchy", random.standard_cauchy((count, 1)), None, 0.8, 1.6),
+            ("exponential", random.exponential(size=(count, 1)), None, 0.01, 0.4),
+            ("lognormal", np.exp(2 * normal), None, 0.01, 0.4),
+        ):
+            calls = partial(isj, column, weights), partial(improved_sheather_jones, column, weights)
+            assert low < calls[0]() / (1.06 * count**-0.2) < high
+            times = 1e3 * least_times(*calls, runs=7)
             print(f"isj, {count:>9,} {name}: {times[0]:.1f} ms, {times[1] / times[0]:.1f}x KDEpy")
 
 
