@@ -5,11 +5,13 @@ Taylor's series in Y needs only the moments of Y, which add up over the cell. Cr
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 from scipy.special import ndtr
 
+from gpufgt._progress import with_progress
 from gpufgt._threads import run_chunks, run_jobs
 from gpufgt.density.cumulative_pairs import Intervals
 
@@ -48,8 +50,8 @@ class AdaptiveMasses:
         lasts = limits.searchsorted(self._centres + _REACH * self._widths, "right")
         edges = np.r_[0, (lasts - firsts).cumsum()]
 
-        def job(start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-            pairs = np.arange(start, stop)
+        def job(done: int, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+            pairs = done + np.arange(start, stop)
             cells = edges.searchsorted(pairs, "right") - 1
             rows, series = firsts[cells] + pairs - edges[cells], self._series.take(cells, axis=1)
             z = (limits[rows] - self._centres[cells]) / self._widths[cells]
@@ -61,9 +63,9 @@ class AdaptiveMasses:
         passed = np.bincount(lasts, self._series[0], len(limits) + 1)[:-1].cumsum()
         found = np.stack([passed, _BEYOND + self._rounding * passed])
         # A few jobs at a time, so that their results need little memory.
-        for start in range(0, total := int(edges[-1]), step := 64 * _PAIRS_AT_ONCE):
-            count = min(step, total - start)
-            for rows, sums in run_chunks(lambda a, b, at=start: job(at + a, at + b), count, _PAIRS_AT_ONCE):
+        rounds = range(0, int(edges[-1]), 64 * _PAIRS_AT_ONCE)
+        for done in with_progress(rounds, "distribution", len(rounds)):
+            for rows, sums in run_chunks(partial(job, done), min(rounds.step, rounds.stop - done), _PAIRS_AT_ONCE):
                 found[:, rows] += sums
         return found
 

@@ -42,8 +42,8 @@ def by_corners(starts: np.ndarray, ends: np.ndarray, correlation: float) -> np.n
     terms[near] = integrals = weights @ np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
     sizes = abs(integrals) + 1e-300  # An exponential's rounding grows with its exponent.
     slips[near] = _RULE_ERROR * np.exp((squares[0] + squares[1]) / -8) - _ROUNDING * sizes * np.log(sizes)
-    terms = terms.reshape(4, -1)
-    masses += (terms[0] - terms[1]) + (terms[3] - terms[2])
+    corners = terms.reshape(4, -1)
+    masses += (corners[0] - corners[1]) + (corners[3] - corners[2])
     errors += slips.reshape(4, -1).sum(axis=0)
     return found
 

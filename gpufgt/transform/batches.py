@@ -18,6 +18,7 @@ from gpufgt._checks import require_finite
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._plan.costs import Workload
 from gpufgt._plan.planner import direct_cost
+from gpufgt._progress import with_progress
 from gpufgt._workloads import SHORT_CALL_PRODUCTS, transform_workload
 from gpufgt.transform.core.clouds import cloud_sums
 from gpufgt.transform.kinds import Inputs
@@ -167,7 +168,7 @@ class Batch:
         # The parts are gathered beside the targets, so that a card need hold no more than one of a batch on the host.
         with self._home.scope():
             results = self._home.xp.empty(shape, dtype)
-        for first in range(0, self.clouds, step):
+        for first in with_progress(firsts := range(0, self.clouds, step), "clouds", len(firsts)):
             found = self._home.asarray(part(first))
             with self._home.scope():
                 results[first : first + step] = found
