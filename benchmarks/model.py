@@ -22,7 +22,7 @@ from tests.hostcuda.models import MODELS, rates
 CARDS = {model: rates(model) for model in MODELS}
 COUNTED_CARDS = ("H100", "T4")
 SHOWN_CARDS = (*COUNTED_CARDS, "RTX 4090", "L4")
-USUALSHARE_OF_PEAK = 0.6
+USUAL_SHARE_OF_PEAK = 0.6
 
 
 def table(heads: list[str], rows: Iterable[list[str]]) -> str:
@@ -42,7 +42,7 @@ def times(counts: Counts, jobs: dict[str, Any], with_targets: bool) -> str:
     def row(name: str) -> Iterator[str]:
         yield jobs[name].title
         for card, source in shown.items():
-            peak, usual = (1e3 * counts[name][source].seconds(CARDS[card], share) for share in (1, USUALSHARE_OF_PEAK))
+            peak, usual = (1e3 * counts[name][source].seconds(CARDS[card], share) for share in (1, USUAL_SHARE_OF_PEAK))
             yield f"{peak:.3g} ({usual:.3g})"
             if card in COUNTED_CARDS:
                 target = jobs[name].milliseconds.get(card) if with_targets else None
@@ -52,7 +52,7 @@ def times(counts: Counts, jobs: dict[str, Any], with_targets: bool) -> str:
 
     heads = [head for card in shown for head in (card, "Target")[: 1 + (card in COUNTED_CARDS)]]
     caption = (
-        f"Modelled milliseconds, not measured: at peak rates, and in brackets at {USUALSHARE_OF_PEAK:.0%} of them."
+        f"Modelled milliseconds, not measured: at peak rates, and in brackets at {USUAL_SHARE_OF_PEAK:.0%} of them."
     )
     return f"{caption}\n\n" + table(["Call", *heads, f"Host, with {counted[0]}"], (list(row(name)) for name in counts))
 
