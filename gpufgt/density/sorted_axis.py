@@ -20,6 +20,7 @@ _CROWD = 30  # observations that share a row's value, on average
 _FINE_STEP = 1 / 60  # standard deviations
 _FEWEST_FOR_QUICK_LOOK, _FEWEST_FOR_THREADS = 8, 200_000
 _FEWEST_FOR_GLANCE, _GLANCED_PER_ROOT = 1 << 15, 32  # a glance takes this many rows times the root of their number
+_FIRST_ROWS = 256
 _QUARTILES = np.array([0.2501, 0.5001, 0.7501])
 _FAINTEST_SHARE = 1e-100  # of the heaviest weight; fainter rows have no say
 
@@ -81,6 +82,8 @@ def read_axis(column: np.ndarray, weights: np.ndarray | None, *, quickly: bool) 
 
 def _glance(column: np.ndarray, weights: np.ndarray | None) -> SortedAxis | None:
     """The axis as it is, if a random few of its rows show that it has hardly any ties."""
+    if len(run_starts(np.sort(column[:_FIRST_ROWS]))) < _FIRST_ROWS:
+        return None  # Rounded data shows at once, and need not pay for the glance.
     count, masses = len(column), None if weights is None else normalize(weights)
     worth = count if masses is None else 1 / sum_of_squares(masses)
     share = _GLANCED_PER_ROOT / math.sqrt(count)

@@ -124,7 +124,7 @@ def test_many_rows_get_the_same_bandwidth_sorted_or_not(case, weighted, monkeypa
         "far outliers": (np.r_[-1e300, z[2:], 1e300], {}),
         "bounds": (u**2, {"bounds": [(0, 1)]}),
         "period": (z % 7, {"period": 7}),
-        "copies": (z[:20_000].repeat(3), {}),
+        "copies": (np.r_[z[:3000], z[3000:22_000].repeat(3)], {}),
     }[case]
     weights = 0.1 + random.random(len(z)) if weighted else None
     found = isj(column, weights, **options)
