@@ -25,10 +25,7 @@ _CROWD_NEAR, _CROWD_FAR, _NEAR_LOG = 3000, 16_000, -0.25
 _FOLLOWERS_A_RIVAL = 8  # a leader's bound is loose, so only about one of so many followers proves a rival
 _CELL_SIDE, _CELLS_ACROSS = 1.25, 1024
 _ENTRY = 8  # a waiting box: its ends along each axis, and where its rivals start and how many they are
-_LARGEST_SHARE, _LEAST_FACTOR = (
-    150.0,
-    -200.0,
-)  # logs: no product leaves the range of float64, and the floor adds nothing
+_LARGEST_SHARE, _LEAST_FACTOR = 150.0, -200.0  # logs: no product underflows, and the floor adds nothing
 _BLOCK = 64  # rivals whose factors stay in the first-level cache
 _LOWEST_LOG = -1e12  # so far from every sample, rounding would decide between the rivals
 _TOO_LONG = 1e3  # more than any half side of a tile, in bandwidths
