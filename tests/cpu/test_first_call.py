@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -59,7 +60,11 @@ def loaded_variants():
 
 def called_by_loops():
     """These come from the cache inside their callers."""
-    used = (loop.py_func.__globals__.get(name) for loop in compiled_functions() for name in loop.__code__.co_names)
+    used = []
+    for loop in compiled_functions():
+        names = loop.__code__.co_names
+        found = [loop.py_func.__globals__.get(name) for name in names]
+        used += found + [vars(each).get(name) for each in found if isinstance(each, ModuleType) for name in names]
     return {name_of(value) for value in used if isinstance(value, Dispatcher)}
 
 
