@@ -121,6 +121,14 @@ def test_a_remote_target_gives_its_whole_share_to_its_nearest_source(distance):
     assert_close(derivatives(our_log, tensors, False), derivatives(dense_log, tensors, False), 1e-6)
 
 
+def test_any_number_of_very_remote_targets(monkeypatch):
+    monkeypatch.setattr("gpufgt.transform.frameworks.remote._CHEAP_PAIRS", 1)
+    sources, targets, log_weights, bandwidth = problem(200, 2)
+    targets[:100] *= 1e12
+    tensors = tracked(sources, targets, log_weights, bandwidth)
+    assert_close(derivatives(our_log, tensors, False), derivatives(dense_log, tensors, False), 1e-6)
+
+
 def test_second_derivatives_at_remote_targets():
     sources, targets, log_weights, bandwidth = problem(20, 2)
     targets[:5] *= 3e3

@@ -15,6 +15,8 @@ from gpufgt._layouts.tails import LOWEST
 
 _MOST_ROWS, _CHEAP_PAIRS = 32, 1 << 20
 """Each of these targets meets every source, so there are no more than the first, or than the second allows."""
+_WORST_ROUNDING = 1e-4
+"""Targets whose shares would round by more are all taken, however long that takes."""
 _BLOCK_VALUES = 1 << 20
 
 
@@ -43,7 +45,8 @@ class RemoteTargets:
             return None
         depths = xp.moveaxis(depths, -2, 0).reshape(logs.shape[-2], -1).max(axis=1)
         rows, pairs = xp.flatnonzero(depths > limit), logs.size // len(depths) * sources.shape[-2]
-        rows = rows[xp.argsort(-depths[rows])[: max(_MOST_ROWS, _CHEAP_PAIRS // pairs)]]
+        most = max(_MOST_ROWS, _CHEAP_PAIRS // pairs, int((depths > _WORST_ROUNDING * 2.0**52).sum()))
+        rows = rows[xp.argsort(-depths[rows])[:most]]
         return cls(sources, targets, log_weights, widths, rows, pairs)
 
     def left_out(self, target_logs: Array) -> Array:
