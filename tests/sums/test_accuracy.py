@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpufgt import GaussTransform, gauss_transform
+from gpufgt._cpu.sums.short import call as short_call
 from gpufgt._devices import choose_device
 from gpufgt._plan import extent, planner
 from gpufgt._plan.lattice import lattice_for
@@ -66,6 +67,8 @@ def spy_on_loops(monkeypatch, device):
     for name in loops.__all__:
         if (short := name.removesuffix("_window").removesuffix("_tiles")) in set().union(*ROUTES.values()):
             monkeypatch.setattr(loops, name, spy(short, getattr(loops, name)))
+    # The CPU's short calls go straight to the loop behind `sum_pairs`.
+    monkeypatch.setattr(short_call, "sum_clouds", spy("sum_pairs", short_call.sum_clouds))
     return called
 
 
