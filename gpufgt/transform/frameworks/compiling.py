@@ -1,4 +1,7 @@
-"""The transforms as `torch.compile` traces them: each is one node, which it does not look into."""
+"""The transforms as `torch.compile` traces them: each is one node, which it does not look into.
+
+PyTorch 2.6 cannot trace a union of types, such as `list | tuple`.
+"""
 
 from typing import Any
 
@@ -6,11 +9,15 @@ import numpy as np
 import torch
 
 from gpufgt._checks import check_eps
+from gpufgt._eager import eager
 from gpufgt.transform.frameworks import in_torch
 from gpufgt.transform.frameworks.calls import record
 from gpufgt.transform.frameworks.derivatives import Transform
 from gpufgt.transform.kinds import Inputs
 from gpufgt.transform.tails.logarithm import check_rtol
+
+# After a graph break in `_trace`, the compiler would follow `_node` as a function of its own.
+_record = eager(record)
 
 
 def gauss_transform(sources: Any, targets: Any, weights: Any = None, **options: Any) -> torch.Tensor | None:
@@ -33,7 +40,7 @@ def _trace(values: list[Any], log: bool, options: dict[str, Any], known: tuple[s
     bandwidth = values[-1]
     if type(bandwidth) in (int, float):
         values[-1] = torch.ones((), dtype=torch.float64, device="cpu") * bandwidth  # a new value compiles nothing new
-    elif isinstance(bandwidth, list | tuple) and all(type(width) in (int, float) for width in bandwidth):
+    elif type(bandwidth) in (list, tuple) and all(type(width) in (int, float) for width in bandwidth):
         values[-1] = torch.tensor(bandwidth, dtype=torch.float64, device="cpu")
     if not all(value is None or isinstance(value, torch.Tensor) for value in values):
         return None
@@ -48,4 +55,4 @@ def _trace(values: list[Any], log: bool, options: dict[str, Any], known: tuple[s
 def _node(*tensors: Any, log: bool, tolerance: float, **options: str) -> torch.Tensor:
     tolerance = float(tolerance) if isinstance(tolerance, torch.SymFloat) else tolerance
     job = Transform(log=log, tolerance=(check_rtol if log else check_eps)(tolerance), **options)  # type: ignore[arg-type]
-    return record(in_torch, job, Inputs(*tensors[:-1]), tensors[-1])
+    return _record(in_torch, job, Inputs(*tensors[:-1]), tensors[-1])

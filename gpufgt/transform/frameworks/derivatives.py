@@ -58,7 +58,7 @@ class Transform(Job):
         # The bandwidth's gradient mostly needs finer sums. If float32 proves too coarse, it sums again.
         is_wide = self.log or (tracked.bandwidth and self.tolerance < 100 * FINEST_FLOAT32_EPS)
         dtype = np.dtype(np.float64) if is_wide else self.values(call)[1]
-        return 1 + sloped * call.variables.targets.shape[-1], dtype
+        return 1 + (call.variables.targets.shape[-1] if sloped else 0), dtype
 
     def run(self, call: Call) -> list[Array]:
         xp, bandwidth = namespace(call.variables.targets), call.variables.bandwidth

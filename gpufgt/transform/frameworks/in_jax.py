@@ -114,7 +114,7 @@ def _lower(context: Any, *operands: Any, job: Job, present: Flags) -> Any:
         return _WORKER.submit(_run, job, present, arrays, shapes).result()
 
     given = context, callback, None, list(operands), context.avals_in, shapes
-    return mlir.emit_python_callback(*given, has_side_effect=False, returns_token=False)[0]
+    return mlir.emit_python_callback(*given, has_side_effect=False)[0]
 
 
 def _push(operands: Sequence[Any], tangents: Sequence[Any], *, job: Job, present: Flags) -> tuple[Any, Any]:
