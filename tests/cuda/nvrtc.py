@@ -20,6 +20,8 @@ from gpufgt._cuda.source import declarations, read_source
 
 CACHE = Path(__file__).parents[2] / "build" / "nvrtc"
 _CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+# The first NVRTC to load serves the whole process, and a PyTorch built for CUDA 12 would load its own, older one.
+_VERSION = nvrtc.nvrtcVersion()
 
 
 class CompileError(RuntimeError):
@@ -136,7 +138,7 @@ def _read(symbol: str, cubin: bytes, ptx: str, log: str) -> Compiled:
 @cache
 def _run_nvrtc(source: str, options: tuple[str, ...], expressions: tuple[str, ...]) -> tuple:
     """The kernels' symbols, the cubin, the PTX and the log. Results are kept on disk."""
-    key = hashlib.sha256(repr((nvrtc.nvrtcVersion(), source, options, expressions)).encode()).hexdigest()
+    key = hashlib.sha256(repr((_VERSION, source, options, expressions)).encode()).hexdigest()
     path = CACHE / f"{key[:24]}.pickle"
     if path.exists():
         return pickle.loads(path.read_bytes())
