@@ -214,7 +214,8 @@ def dense_count(costs: Costs, lattice: Lattice, columns: int) -> int:
     """The count from which a tile is cheaper through expansions than pair by pair, among tiles like it."""
     reach = cut_off(lattice.dims, CUT_OFF_SHARE * lattice.eps, lattice.gradient)
     share = (3 * reach / (lattice.steps * lattice.spacing)) ** lattice.dims
-    count, stencil = 8.0, stencil_prices(costs, lattice, columns, False)
+    # In 3-D a stencil's price would make so many tiles of a heavy tail dense that their patches would not all fit.
+    count, stencil = 8.0, lattice.dims < AXES and stencil_prices(costs, lattice, columns, False)
     while True:
         # Sources and targets split the cost of their pairs.
         pairs = direct_cost(costs, lattice.eps, lattice.dims, columns, count * count * share / 2)
