@@ -6,6 +6,7 @@ python -m benchmarks.products [products] [ridge]
 import sys
 import time
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -32,19 +33,20 @@ ROWS = [  # points, dimensions, bandwidth
 ]
 
 
-def dense_rows(points, bandwidth, rows):
-    scaled = points / bandwidth
-    halves = 0.5 * (scaled**2).sum(axis=1)
-    block = scaled[rows] @ scaled.T
-    block -= halves
-    block -= halves[rows, None]
-    return np.exp(block, out=block)
+def dense_blocks(points, bandwidth, step):
+    """The matrix, so many rows at a time. One product gives each block's exponents."""
+    scaled, ones = points / bandwidth, np.ones(len(points))
+    halves = -0.5 * (scaled**2).sum(axis=1)
+    left, right = np.c_[scaled, halves, ones], np.c_[scaled, ones, halves].T.copy()
+    for first in range(0, len(points), step):
+        block = left[first : first + step] @ right
+        yield np.exp(block, out=block)
 
 
 def prebuilt_matrices(points, bandwidth, eps):
     """Those that fit. The sparse one drops entries below `eps`."""
     if 8 * len(points) ** 2 <= MOST_PEER_BYTES:
-        yield "dense", dense_rows(points, bandwidth, slice(None))
+        yield "dense", next(dense_blocks(points, bandwidth, len(points)))
     tree, radius = cKDTree(points), bandwidth * np.sqrt(-2 * np.log(eps))
     entries = len(points) * tree.query_ball_point(points[:50], radius, return_length=True).mean()
     if 50 * entries <= MOST_PEER_BYTES and entries < len(points) ** 2 / 4:
@@ -85,8 +87,7 @@ def ridge(count=100_000, bandwidth=0.1, penalty=1e-4, peer_rows=2_000):
     ours = time.perf_counter() - start
 
     def blocked(vector):
-        blocks = (slice(first, first + 8) for first in range(0, peer_rows, 8))
-        return np.concatenate([dense_rows(points, bandwidth, rows) @ vector for rows in blocks])
+        return np.concatenate([block @ vector for block in islice(dense_blocks(points, bandwidth, 8), peer_rows // 8)])
 
     peer = LinearOperator((peer_rows, count), blocked, dtype=float)
     start = time.perf_counter()
