@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,12 @@ def test_shared_code_does_not_ask_for_the_device():
         for line in (PACKAGE / module).read_text(encoding="utf-8").splitlines()
     )
     assert not [line for line in lines if asks.search(line)]
+
+
+def test_every_folder_is_installed():
+    """The tests run on the clone, and so would not miss a folder that `pip install` leaves out."""
+    root = PACKAGE.parent
+    listed = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
+    files = [*PACKAGE.rglob("*.py"), *(root / "kernels").rglob("*.cu*")]
+    folders = {".".join(file.parent.relative_to(root).parts) for file in files}
+    assert {re.sub("^kernels", "gpufgt._kernels", folder) for folder in folders} == set(listed)
