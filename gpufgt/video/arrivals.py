@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gpufgt._stored import stored
 from gpufgt.video.motion import WALKING_SPEED, Clock
 from gpufgt.video.track import Sighting, Track
@@ -26,6 +28,12 @@ class Arrivals:
 
     def __init__(self) -> None:
         self._candidates: list[_Candidate] = []
+
+    def follow_camera(self, motion: np.ndarray) -> None:
+        """Carry the candidates from the last frame's pixels to this one's."""
+        self._candidates = [
+            each._replace(latest=each.latest.moved(motion), first=each.first.moved(motion)) for each in self._candidates
+        ]
 
     def admit(self, sightings: Sequence[Sighting], clock: Clock, *, must_move: bool) -> list[Track]:
         """Tracks, still without appearance or identity, for the sightings that now count as people.

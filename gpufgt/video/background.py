@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,16 @@ _MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
 _HELD_FRAMES = 100  # longer than a ghost takes to go, and far shorter than someone who has stopped
 _FRAMES_FORESEEN = 200  # the first frame decides the device for a whole video
 _PAIRS_A_PIXEL = 30  # in the units of `loop_workload`
+
+
+class View(NamedTuple):
+    """What the model makes of one frame."""
+
+    mask: Array
+    """bool (height, width), on the device. It is empty while the background is not modelled."""
+    motion: np.ndarray | None
+    """The (2, 3) affine map from the last frame's (x, y, 1) to this one's; None if the camera kept still."""
+    is_modelled: bool
 
 
 @public("gpufgt.video", "_rules _interval _device _history _size _frames _newest", derived="_standing")
@@ -101,6 +111,10 @@ class BackgroundModel:
             if self._history is None:
                 self._history, self._size, self._device = _start_history(pixels, device), size, device
             return like(self._step(pixels, protect, self._history, device), frame)
+
+    def _observe(self, pixels: Array, device: Device) -> View:
+        """`apply`, for checked pixels that lie on `device`."""
+        return View(device.asarray(self.apply(pixels)), None, True)
 
     def _restore(self) -> None:
         if self._history is not None:  # CuPy unpickles onto the current card

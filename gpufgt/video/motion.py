@@ -10,6 +10,19 @@ from gpufgt._stored import stored
 WALKING_SPEED = 0.8
 """Body heights a second: 1.4 m/s for someone 1.75 m tall."""
 
+_SHORTEST_TICK, _LONGEST_TICK = 1e-3, 60.0  # seconds: frames with one time stay apart, and variances stay finite
+
+
+def move_point(motion: np.ndarray, x: float, y: float) -> tuple[float, float]:
+    """Where a point of the last frame lies in this one, given the camera's (2, 3) affine `motion`."""
+    (xx, xy, right), (yx, yy, down) = motion.tolist()
+    return xx * x + xy * y + right, yx * x + yy * y + down
+
+
+def zoom_of(motion: np.ndarray) -> float:
+    """By what factor that motion stretches upright things."""
+    return math.hypot(*motion[:, 1].tolist())
+
 
 @stored("estimate", "value variance rate rate_variance covariance")
 class Estimate:
@@ -22,12 +35,18 @@ class Estimate:
 
     def predict(self, jitter: float, acceleration: float, friction: float) -> None:
         """Advance a frame, with these spreads of noise in the value and the rate. `friction` slows it."""
-        keep = 1 - friction
+        keep = math.exp(-friction)
         self.value += self.rate
         self.variance += 2 * self.covariance + self.rate_variance + jitter**2 + acceleration**2 / 3
         self.covariance = keep * (self.covariance + self.rate_variance + acceleration**2 / 2)
         self.rate_variance = keep**2 * (self.rate_variance + acceleration**2)
         self.rate *= keep
+
+    def stretch(self, factor: float) -> None:
+        """Let a frame last `factor` times as long as it did."""
+        self.rate *= factor
+        self.covariance *= factor
+        self.rate_variance *= factor**2
 
     def settle(self, value: float, variance: float) -> None:
         """Adopt a posterior for the value, and correct the rate to match."""
@@ -44,28 +63,45 @@ class Estimate:
         self.settle(self.value + gain * (value - self.value), gain * noise)
 
 
-@stored("clock", "frames now tick _walked")
+@stored("clock", "frames now tick _walked _is_guessed _latest_time", derived="stretch")
 class Clock:
-    """Time in seconds, judged from how fast people walk, so that no frame rate need be given or believed."""
+    """Time in seconds: by the frames' own times, or else by their rate, or else judged from how fast people walk."""
 
-    def __init__(self) -> None:
+    stretch = 1.0
+    """How many times as long as the last frame this one is known to be."""
+    _is_guessed = True
+    _latest_time: float | None = None
+
+    def __init__(self, fps: float | None = None) -> None:
         self.frames = 0
         self.now = 0.0
-        self.tick = 1 / 15
-        """The seconds between two frames."""
+        self.tick = 1 / (fps or 15)
+        """The seconds since the last frame."""
         self._walked = 0.3
+        self._is_guessed = fps is None
 
-    def advance(self) -> None:
+    def next_tick(self, time: float | None) -> float:
+        """The seconds from the last frame to one that has this `time`, or none."""
+        if time is None or self._latest_time is None:
+            return self.tick
+        if time < self._latest_time:
+            raise ValueError(f"time is {time}, but an earlier frame's was {self._latest_time}; it may not run back")
+        return min(max(time - self._latest_time, _SHORTEST_TICK), _LONGEST_TICK)
+
+    def advance(self, time: float | None) -> None:
         """Start the next frame."""
+        tick = self.next_tick(time)
         self.frames += 1
-        self.now += self.tick
+        self.now += tick
+        self.stretch, self.tick = tick / self.tick, tick
+        self._latest_time, self._is_guessed = time, self._is_guessed and time is None
 
     def note_step(self, step: float) -> None:
         """Learn from someone who moved `step` body heights in a frame.
 
         The mean is over the last 30 heights walked and not over time, so those who stand do not slow it.
         """
-        if step > 0.25 * WALKING_SPEED * self.tick:
+        if self._is_guessed and step > 0.25 * WALKING_SPEED * self.tick:
             self._walked = min(self._walked + step, 30.0)
             tick = self.tick + (step / WALKING_SPEED - self.tick) * step / self._walked
             self.tick = min(max(tick, 1 / 40), 1 / 4)
@@ -86,6 +122,14 @@ class Perspective:
         self._unfitted += 1
         if self._unfitted >= max(20, len(self._seen) // 4):
             self._refit()
+
+    def follow_camera(self, motion: np.ndarray, column: float) -> None:
+        """Carry the rows and heights to this frame's pixels, as they move at `column`."""
+        zoom, (_, shift) = zoom_of(motion), move_point(motion, column, 0)
+        self._seen = deque(((zoom * feet + shift, zoom * height) for feet, height in self._seen), self._seen.maxlen)
+        if self._fit is not None:
+            feet, height, slope, scatter, row_spread = self._fit
+            self._fit = zoom * feet + shift, zoom * height, slope, scatter, zoom * row_spread
 
     def expect(self, feet: float) -> tuple[float, float] | None:
         """The height of someone whose feet are at this row, and its relative spread; None if unknown."""

@@ -1,36 +1,32 @@
 """From frames to people: identities, body parts, and who is in front."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufgt._arrays import Array, as_array, like
+from gpufgt._arrays import Array, as_array, like, to_host
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._eager import eager
 from gpufgt._layouts.people import Trust
 from gpufgt._stored import public
+from gpufgt.video import unaided
 from gpufgt.video.appearance import Appearance
 from gpufgt.video.arrivals import Arrivals
-from gpufgt.video.background import BackgroundModel, check_frame, video_workload
+from gpufgt.video.background import BackgroundModel, View, check_frame, video_workload
 from gpufgt.video.device_work import DeviceWork, reach_of
 from gpufgt.video.matching import MOST_PEOPLE, Matcher, check_detections
 from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective
 from gpufgt.video.results import Person, Segmentation
 from gpufgt.video.roster import Roster
-from gpufgt.video.shapes import Shapes
-from gpufgt.video.track import Track, clip_box, overlaps
+from gpufgt.video.track import Entrant, Track, clip_box, overlaps
 
 # People bring a detector where masks are poor, as in crowds, so with one the colours count for more.
-_FROM_PIXELS = Trust(sharpness=40.0, camouflage=0.3, ghost=0.2, keep=20.0, fill=2.0)
 _WITH_DETECTOR = Trust(sharpness=10.0, camouflage=0.7, ghost=1.0, keep=3.0, fill=0.5)
-_LEAST_SUPPORT = 0.15  # for someone to count as seen
-_LEAST_CONTRAST = 0.25  # for a shape in the mask to count as more than a shadow or a place just left
 _SAMPLING_SECONDS = 0.6
 _DETECTOR_SECONDS = 2.0  # for this long after a detector has spoken, only it brings in new people
-
-_Entrant = tuple[Track, list[Track]]
-"""A new track, and the tracks that it replaces."""
+_NO_BACKGROUND = "the camera moves too much for a background to be modelled, and there are no detections"
 
 
 class _Help(NamedTuple):
@@ -41,7 +37,7 @@ class _Help(NamedTuple):
 
     @property
     def trust(self) -> Trust:
-        trust = _WITH_DETECTOR if self.detector else _FROM_PIXELS
+        trust = _WITH_DETECTOR if self.detector else unaided.TRUST
         return trust._replace(keep=math.inf, fill=math.inf) if self.mask else trust
 
     @property
@@ -50,9 +46,13 @@ class _Help(NamedTuple):
         return 0.3 if self.detector and not self.mask else 0.0
 
 
-@public("gpufgt.video", "_background _device _size _clock _perspective _roster _arrivals _matcher _last_detections")
+@public(
+    "gpufgt.video",
+    "_background _device _size _clock _perspective _roster _arrivals _matcher _last_detections "
+    "_detector _detector_rate _ignore",
+)
 class PeopleSegmenter:
-    """Follows upright people before a fixed camera, and labels each one's head, torso and bottom.
+    """Follows upright people through a video, and labels each one's head, torso and bottom.
 
     Each person is three blobs with kernel densities of colour (Elgammal, Duraiswami and Davis, 2001). In
     every frame the densities are evaluated once; a search then finds the translations and heights that
@@ -64,21 +64,44 @@ class PeopleSegmenter:
     Parameters
     ----------
     background : finds the foreground of frames that come without one. By default a new `BackgroundModel`.
+    detector : a function from a frame to its `detections`, such as a `Detector`. A camera that travels needs one.
+    detector_rate : how often `detector` is called in each second of footage. Colours follow people in between.
+    ignore : (height, width), not zero where no one is to be found or labelled, as on screens and roads.
+    fps : frames a second. Without it or a `time` for each frame, the rate is guessed from how fast people walk.
     device : "auto", "cpu" or "cuda". It is settled by the first frame.
     """
 
-    def __init__(self, *, background: BackgroundModel | None = None, device: str | Device = "auto") -> None:
+    _detector: Callable[[Any], Any] | None = None
+    _detector_rate = 6.0
+    _ignore: np.ndarray | None = None
+
+    def __init__(
+        self,
+        *,
+        background: BackgroundModel | None = None,
+        detector: Callable[[Any], Any] | None = None,
+        detector_rate: float = 6.0,
+        ignore: Any = None,
+        fps: float | None = None,
+        device: str | Device = "auto",
+    ) -> None:
         choose_device(device)
         if not isinstance(background, BackgroundModel | None):
             raise TypeError(f"background must be a BackgroundModel, not {type(background).__name__}")
+        if detector is not None and not callable(detector):
+            raise TypeError(f"detector must be a function of a frame, such as video.Detector(), not {detector!r}")
         self._background, self._device = background, device
+        self._detector, self._detector_rate = detector, float(detector_rate)
+        self._ignore = None if ignore is None else to_host(as_array(ignore, "ignore")) != 0
         self._size = (0, 0)
-        self._clock, self._perspective = Clock(), Perspective()
+        self._clock, self._perspective = Clock(fps), Perspective()
         self._roster, self._arrivals, self._matcher = Roster(), Arrivals(), Matcher()
         self._last_detections = -math.inf
 
     @eager
-    def process(self, frame: Any, *, foreground: Any = None, detections: Any = None) -> Segmentation:
+    def process(
+        self, frame: Any, *, foreground: Any = None, detections: Any = None, time: float | None = None
+    ) -> Segmentation:
         """Segment the next frame.
 
         Parameters
@@ -89,68 +112,85 @@ class PeopleSegmenter:
             and no pixel outside it is labelled.
         detections : rows of (left, top, width, height[, score]) in pixels; higher scores are surer. No rows
             means that the detector found no one, and None that it did not run on this frame.
+        time : when the frame was taken, in seconds from any moment.
         """
         with device_of(frame).scope(frame):
             pixels = check_frame(frame)
         size = pixels.shape[0], pixels.shape[1]
         if self._clock.frames and size != self._size:
             raise ValueError(f"frame has (height, width) {size}, but the earlier frames had {self._size}")
-        boxes = None if detections is None else check_detections(detections, size)
+        tick = self._clock.next_tick(time)
         given_mask = None if foreground is None else _check_foreground(foreground, size)
+        rested = self._clock.now + 1.5 * tick - self._last_detections
+        if detections is None and self._detector is not None and rested * self._detector_rate >= 1:
+            detections = self._detector(frame)
+        boxes = None if detections is None else check_detections(detections, size)
         device = choose_device(self._device, frame, workload=video_workload(size))
         with device.scope(frame, foreground):
             transfers = device.people.start_transfers()
             try:
                 uploaded = transfers.send(pixels)
-                mask = self._find_foreground(uploaded, device) if given_mask is None else transfers.send(given_mask)
+                view = (
+                    self._look(uploaded, device) if given_mask is None else View(transfers.send(given_mask), None, True)
+                )
                 self._size, self._device = size, device
-                given = self._start_frame(given_mask is not None, boxes is not None)
-                work = DeviceWork(pixels, uploaded, mask, given.trust, device, transfers)
+                given = self._start_frame(view, time, given_mask is not None, boxes is not None)
+                problem = None if view.is_modelled or given.detector else _NO_BACKGROUND
+                if problem:
+                    self._roster.dismiss()
+                work = DeviceWork(pixels, uploaded, view.mask, given.trust, device, transfers)
                 if not given.detector or (boxes is not None and len(boxes)):  # someone may arrive
                     work.share_mask(given_mask)
                 (identities, parts), people = self._step(work, boxes, given)
             finally:
                 transfers.wait()
-            return Segmentation(like(identities, frame), like(parts, frame), people)
+            return Segmentation(like(identities, frame), like(parts, frame), people, problem)
 
-    def _find_foreground(self, pixels: Array, device: Device) -> Array:
+    def _look(self, pixels: Array, device: Device) -> View:
         self._background = self._background or BackgroundModel(device=device)
         now, tick = self._clock.now, self._clock.tick
         self._background._hold(
             [reach_of(track) for track in self._roster.present if track.is_standing_person(now, tick)]
         )
-        return device.asarray(self._background.apply(pixels))
+        return self._background._observe(pixels, device)
 
-    def _start_frame(self, has_mask: bool, has_detections: bool) -> _Help:
-        self._clock.advance()
+    def _start_frame(self, view: View, time: float | None, has_mask: bool, has_detections: bool) -> _Help:
+        self._clock.advance(time)
+        if view.motion is not None:
+            self._roster.follow_camera(view.motion)
+            self._arrivals.follow_camera(view.motion)
+            self._perspective.follow_camera(view.motion, self._size[1] / 2)
         if has_detections:
             self._last_detections = self._clock.now
-        return _Help(has_mask, self._clock.now - self._last_detections < _DETECTOR_SECONDS)
+        is_recent = self._clock.now - self._last_detections < _DETECTOR_SECONDS
+        return _Help(has_mask, is_recent or self._detector is not None)
 
     def _step(
         self, work: DeviceWork, detections: np.ndarray | None, given: _Help
     ) -> tuple[tuple[Array, Array], tuple[Person, ...]]:
         clock, roster = self._clock, self._roster
         for track in roster.present:
-            track.predict(clock.tick, self._perspective)
+            track.predict(clock, self._perspective)
 
-        entrants: list[_Entrant] = []
-        if detections is None:
-            work.arrange(roster.present)
-            unaided = not (given.mask or given.detector)
-            for track in roster.present:
-                if track.support > _LEAST_SUPPORT and not (unaided and _has_faded(track, work.host_mask)):
-                    track.mark_seen(clock.now)
-        else:
+        entrants: list[Entrant] = []
+        if detections is not None:
             sightings = self._matcher.match(detections, roster.present, work, clock)
-            entrants = [(track, []) for track in self._arrivals.admit(sightings, clock, must_move=False)]
+            entrants = [Entrant(track, []) for track in self._arrivals.admit(sightings, clock, must_move=False)]
+        else:
+            work.arrange(roster.present)
+            if given.detector:
+                for track in roster.present:
+                    if track.support > 0.15:
+                        track.mark_seen(clock.now)
+            else:
+                unaided.mark_seen(roster.present, work.host_mask, clock, trusted=given.mask)
         self._study_scene(given)
         roster.retire(clock, self._size, detected=detections is not None)
         shown = roster.shown(clock, self._size)
         if not given.detector:
-            for track in shown:
-                track.judge_figure(work.host_mask, clock)
-            entrants = self._entrants_in(work.host_mask, shown, given)
+            entrants = unaided.find_entrants(
+                shown, work.host_mask, self._arrivals, self._perspective, clock, trusted=given.mask
+            )
 
         # Those already here are captured before anyone enters, so that the two need not wait for each other.
         people, due = _describe(shown, self._size), self._due(shown, given)
@@ -170,31 +210,25 @@ class PeopleSegmenter:
         """Learn the pace and the perspective from those who are plainly seen."""
         clock = self._clock
         for track in self._roster.present:
-            if track.seen == clock.now and (clock.now - track.born if given.detector else track.wholeness) > 0.4:
+            is_proven = clock.now - track.born > 0.4 if given.detector else unaided.shows_perspective(track)
+            if track.seen == clock.now and is_proven:
                 clock.note_step(step := track.step())
                 walking = step > 0.4 * WALKING_SPEED * clock.tick
                 if walking and track.cover < 0.05 and track.support > 0.35 and track.share_inside(self._size) > 0.99:
                     self._perspective.note_person(track.y.value + track.height.value / 2, track.height.value)
 
-    def _entrants_in(self, mask: np.ndarray, shown: list[Track], given: _Help) -> list[_Entrant]:
-        clock, shapes = self._clock, Shapes(mask, self._perspective)
-        regrown = [
-            (Track(whole, None, clock.now, clock.tick), pieces) for whole, pieces in shapes.outgrown(shown, clock)
-        ]
-        sightings = shapes.unexplained(shown + [track for track, _ in regrown], trusted=given.mask)
-        return regrown + [(track, []) for track in self._arrivals.admit(sightings, clock, must_move=not given.mask)]
-
-    def _welcome(self, entrants: list[_Entrant], work: DeviceWork, given: _Help) -> bool:
+    def _welcome(self, entrants: list[Entrant], work: DeviceWork, given: _Help) -> bool:
         """Let in those who look like more than a shadow. Returns whether there were any."""
         if not entrants:
             return False
         welcomed, glimpsed = [], work.glimpse([track for track, _ in entrants])
-        for (track, pieces), colors, marks in zip(entrants, *glimpsed, strict=True):
+        for entrant, colors, marks in zip(entrants, *glimpsed, strict=True):
+            track = entrant.track
             track.appearance = Appearance(colors, marks, given.gap_weight)
             if given.detector:
                 track.detected = self._clock.now
-            if pieces or given.mask or given.detector or track.appearance.contrast() > _LEAST_CONTRAST:
-                self._roster.welcome(track, pieces, self._clock, self._size)
+            if given.mask or given.detector or unaided.is_believable(entrant):
+                self._roster.welcome(track, entrant.pieces, self._clock, self._size)
                 welcomed.append(track)
         if welcomed:
             work.add(welcomed)
@@ -208,7 +242,7 @@ class PeopleSegmenter:
             for track in shown
             if track.seen == now
             and now - track.sampled > min(_SAMPLING_SECONDS, (now - track.born) / 3)
-            and (track.visibility > 0.75 if given.detector else track.cover < 0.15 and track.support > 0.25)
+            and (track.visibility > 0.75 if given.detector else unaided.shows_colors(track))
         ]
 
 
@@ -220,14 +254,6 @@ def _check_foreground(foreground: Any, size: tuple[int, int]) -> Array:
         if mask.dtype.kind == "f" and bool(((mask != 0) & (mask != 1) & (mask != 255)).any()):
             raise ValueError("a float foreground must hold only 0 and 1; threshold it first, as in `mask > 0.5`")
         return mask if mask.dtype == bool else mask != 0
-
-
-def _has_faded(track: Track, mask: np.ndarray) -> bool:
-    """Whether a thing that was taken for a person has become background. Its colours alone would keep it."""
-    if track.walked_in or track.detected > -math.inf:
-        return False
-    left, top, width, height = map(int, clip_box(track.box, (mask.shape[0], mask.shape[1])))
-    return not mask[top : top + height + 1, left : left + width + 1].any()
 
 
 def _describe(shown: list[Track], size: tuple[int, int]) -> tuple[Person, ...]:

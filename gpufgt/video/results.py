@@ -34,3 +34,5 @@ class Segmentation:
     """uint8 `(height, width)`: 0 background, 1 head, 2 torso, 3 bottom."""
     people: tuple[Person, ...]
     """In order of identity."""
+    problem: str | None = None
+    """Why no one could be looked for in this frame, or None if they could."""

@@ -28,6 +28,16 @@ class Roster:
         self._gone: deque[Track] = deque(maxlen=_REMEMBERED)
         self._issued = 0
 
+    def follow_camera(self, motion: np.ndarray) -> None:
+        """Carry everyone from the last frame's pixels to this one's."""
+        for track in (*self.present, *self._gone):
+            track.follow_camera(motion)
+
+    def dismiss(self) -> None:
+        """Give everyone up, since they can no longer be followed. They may be recognised later."""
+        self._gone.extend(self.present)
+        self.present = []
+
     def retire(self, clock: Clock, size: tuple[int, int], *, detected: bool) -> None:
         """Give up those who have left the frame, been unseen too long, or settled on another's body."""
         self._time_doubles(clock, detected)

@@ -9,17 +9,13 @@ import numpy as np
 from gpufgt._layouts import people as layout
 from gpufgt._stored import stored
 from gpufgt.video.appearance import Appearance
-from gpufgt.video.motion import WALKING_SPEED, Clock, Estimate, Perspective
+from gpufgt.video.motion import WALKING_SPEED, Clock, Estimate, Perspective, move_point, zoom_of
 
 USUAL_ASPECT = 0.36
 """The width of a walking person's box, in body heights."""
 
 _STANDING_SPEED = 0.25 * WALKING_SPEED
 _WALKED = 0.3  # body heights from where they were first sighted
-_SURE_VOTES, _MOST_VOTES = 3, 8
-_FRAMES_A_VOTE = 4, 16  # before and after there are enough
-# Where an outline is read, in body heights from the centre: from just above the head to the hips.
-_OUTLINE_ROWS, _OUTLINE_COLUMNS = np.arange(-27.5, 6) / layout.BODY, np.arange(-9.5, 10) / layout.BODY
 _DETECTION_SECONDS = 3.0  # for which a detection vouches for a track
 _ACCELERATION = 0.5  # how far a walker's speed drifts in a second, in body heights a second
 
@@ -34,6 +30,11 @@ class Sighting(NamedTuple):
     width: float
     weight: float = 1.0
     """How much it counts towards believing in someone new."""
+
+    def moved(self, motion: np.ndarray) -> "Sighting":
+        """The same box after the camera's `motion`."""
+        zoom = zoom_of(motion)
+        return Sighting(*move_point(motion, self.x, self.y), zoom * self.height, zoom * self.width, self.weight)
 
 
 @stored(
@@ -94,9 +95,20 @@ class Track:
         """How much of the box lies in a frame of this (height, width)."""
         return share_inside(self.box, size)
 
-    def predict(self, tick: float, perspective: Perspective) -> None:
+    def follow_camera(self, motion: np.ndarray) -> None:
+        """Carry what is known of this person from the last frame's pixels to this one's."""
+        zoom, (x, y, height) = zoom_of(motion), self.last_seen_at
+        self.x.value, self.y.value = move_point(motion, self.x.value, self.y.value)
+        self.height.value *= zoom
+        self.last_seen_at = *move_point(motion, x, y), zoom * height
+        self.origin = self.origin and move_point(motion, *self.origin)
+
+    def predict(self, clock: Clock, perspective: Perspective) -> None:
         """Advance a frame. Noise scales with the person's height, and people move more across than down."""
-        height = self.height.value
+        height, tick = self.height.value, clock.tick
+        if clock.stretch != 1:
+            for estimate in (self.x, self.y, self.height):
+                estimate.stretch(clock.stretch)
         jitter, acceleration = 0.05 * height * tick**0.5, _ACCELERATION * height * tick**1.5
         self.x.predict(jitter, acceleration, 0.15 * tick)
         self.y.predict(0.5 * jitter, 0.35 * acceleration, 0.5 * tick)
@@ -126,14 +138,6 @@ class Track:
         if self.origin and math.dist(self.origin, self.last_seen_at[:2]) > _WALKED * self.height.value:
             self.origin = None
 
-    def judge_figure(self, mask: np.ndarray, clock: Clock) -> None:
-        """Now and then, vote on the outline in `mask`. Someone who has stopped may sit or bend, and is spared."""
-        is_sure = self.figure >= _SURE_VOTES
-        has_turn = (clock.frames + self.identity) % (_FRAMES_A_VOTE[is_sure]) == 0
-        if has_turn and (not is_sure or self.step() > _STANDING_SPEED * clock.tick):
-            vote = 1 if _has_head_and_shoulders(mask, *self.place) else -1
-            self.figure = min(max(self.figure + vote, -_MOST_VOTES), _MOST_VOTES)
-
     @property
     def walked_in(self) -> bool:
         """Whether this came here on foot, with the outline of a person.
@@ -144,7 +148,11 @@ class Track:
 
     def is_standing_person(self, now: float, tick: float) -> bool:
         """Whether this keeps still, and either walked in or is a person by a detector's word."""
-        return (self.walked_in or now - self.detected < _DETECTION_SECONDS) and self.step() < _STANDING_SPEED * tick
+        return (self.walked_in or now - self.detected < _DETECTION_SECONDS) and self.is_still(tick)
+
+    def is_still(self, tick: float) -> bool:
+        """Whether this moves at well under a walking pace."""
+        return self.step() < _STANDING_SPEED * tick
 
     def succeed(self, former: "Track") -> None:
         """Keep what an earlier track of the same person proved."""
@@ -156,17 +164,11 @@ class Track:
         return math.hypot(self.x.rate, self.y.rate) / self.height.value
 
 
-def _has_head_and_shoulders(mask: np.ndarray, x: float, y: float, height: float) -> bool:
-    """Whether the top of the shape here is narrower than its trunk and stands free, unlike a case's or a car's."""
-    rows, columns = (y + height * _OUTLINE_ROWS).astype(int), (x + height * _OUTLINE_COLUMNS).astype(int)
-    cells = mask[np.minimum(np.maximum(rows, 0), len(mask) - 1)[:, None], columns % mask.shape[1]]
-    cells &= (columns >= 0) & (columns < mask.shape[1])
-    widths = cells.sum(axis=1).tolist()
-    top = next((row for row, width in enumerate(widths[:12]) if width > 1), None)
-    if top is None:
-        return False
-    head, trunk = sum(widths[top : top + 6]) / 6, sorted(widths[16:])[9]
-    return head < 0.8 * trunk and not (cells[top + 2 : top + 5, 0].all() or cells[top + 2 : top + 5, -1].all())
+class Entrant(NamedTuple):
+    """A new track, and those that it replaces, which each followed a part of the same body."""
+
+    track: Track
+    pieces: list[Track]
 
 
 def clip_box(box: Sequence[float], size: tuple[int, int]) -> tuple[float, float, float, float]:
