@@ -38,10 +38,14 @@ class StopRequests:
         finally:
             self._at_once = False
 
-    def _handle(self, *_: object) -> None:
-        at_once, self._at_once = self._at_once, False
-        if not self._asked:  # a second signal may land inside this handler, and `set` takes a lock
+    def request(self) -> None:
+        """Set `event`, from any thread."""
+        if not self._asked:  # a signal may land inside `set`, which holds a lock
             self._asked = True
             self.event.set()
+
+    def _handle(self, *_: object) -> None:
+        at_once, self._at_once = self._at_once, False
+        self.request()
         if at_once:
             raise KeyboardInterrupt

@@ -33,6 +33,8 @@ _MOT_COLUMNS = {"frame": 0, "left": 2, "top": 3, "width": 4, "height": 5, "score
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or just over one
 _LAST_FRAME = 2**31
+_LEAST_ODDS = 500  # against frames lying on one stride by chance, before the stride is believed
+_LEAST_UNEVEN_GAPS = 20  # before a stride that varies by one frame is believed
 
 
 class Detections:
@@ -42,8 +44,11 @@ class Detections:
     lines, `#` comments and a title are skipped. A header row may give the columns in another order,
     and corners (`x1, y1, x2, y2`) or centres (`cx, cy, w, h`). The file calls the video's first frame
     `first_frame`. `detections[n]` gives rows of `(left, top, width, height, score)` for the `n`th frame,
-    counting from 1.
+    counting from 1, or None if the detector did not run on it.
     """
+
+    stride: int
+    """The detector ran on one frame in this many, to judge by the frames that have boxes."""
 
     def __init__(self, path: str | PathLike[str], *, first_frame: int = 1) -> None:
         values, self._path, self._has_header = array("d"), path, False
@@ -63,9 +68,12 @@ class Detections:
         order = np.argsort(table[:, 0], kind="stable")
         self._frames, self._boxes = table[order, 0], table[order, 1:]
         self.last_frame = int(self._frames[-1])
+        self.stride = _find_stride(np.diff(np.unique(self._frames)).astype(int))
 
-    def __getitem__(self, frame: int) -> np.ndarray:
+    def __getitem__(self, frame: int) -> np.ndarray | None:
         start, stop = np.searchsorted(self._frames, [frame, frame + 1])
+        if (frame - self._frames[max(stop - 1, 0)]) % self.stride:  # counted from the last frame with boxes
+            return None
         return self._boxes[start:stop].copy()
 
     def check_fit(self, size: tuple[int, int]) -> None:
@@ -80,6 +88,19 @@ class Detections:
             )
         if (starts >= frame).any(axis=1).mean() > 0.5:
             raise ValueError(f"{self._path} has most of its boxes outside the frame, which is {size[1]}x{size[0]}")
+
+
+def _find_stride(gaps: np.ndarray) -> int:
+    """How often a detector ran, given the `gaps` between the frames where it found someone. In doubt, always."""
+    common = max(int(np.gcd.reduce(gaps)), 1)
+    if (len(gaps) - 1) * math.log(common) >= math.log(_LEAST_ODDS):  # the first gap only proposes the stride
+        return common
+    # One that runs by the clock leaves two lengths of gap: 4 and 5, for six runs in 25 frames.
+    if len(gaps) >= _LEAST_UNEVEN_GAPS and gaps.min() > 1:
+        usual = gaps[gaps <= gaps.min() + 1]
+        if len(usual) > 0.75 * len(gaps):
+            return int(usual.max())
+    return 1
 
 
 def _parse(lines: Iterator[str], first_frame: int) -> Iterator[tuple[tuple[float, ...], bool]]:

@@ -15,6 +15,7 @@ import numpy as np
 
 try:
     import av
+    import cv2
 
     from gpufgt.video.footage.decoding import open_video
     from gpufgt.video.footage.pictures import is_stack, open_folder, open_stack
@@ -28,6 +29,15 @@ from gpufgt.video.footage.pipes import Pipe
 _HEAD_BYTES = 4096
 _TICKS_A_SECOND = 90_000
 _LONGEST_PAUSE_SECONDS = 3600  # an MP4 file counts the ticks between two frames in 31 bits
+_ENCODER = {
+    "preset": "ultrafast",
+    "qp": "25",  # a fixed quantiser needs no look at the frame beforehand, which would cost a third of the time
+    "bf": "0",  # with B-frames, a file of uneven times would state a wrong length
+    "colorspace": "smpte170m",  # BT.601, as in `_to_yuv`; unless told, players take a large picture for BT.709
+}
+# From (R, G, B, 1) to BT.601's (Y, Cb, Cr).
+_TO_YUV = np.array([[65.481, 128.553, 24.966, 0], [-37.797, -74.203, 112, 0], [112, -93.786, -18.214, 0]]) / 255
+_TO_YUV[:, 3] = 16, 128, 128
 
 
 class DamagedFootageError(ValueError):
@@ -44,6 +54,8 @@ class Footage:
 
     rate: Fraction
     """Frames a second, as the file states it, or else 25."""
+    is_timed: bool
+    """Whether the input states a rate or times. A folder does not, and then `rate` and the times are made up."""
     length: int | None
     """The number of frames, if the file states it."""
     damage: Damage
@@ -55,7 +67,7 @@ class Footage:
         if not self.path.exists():
             raise FileNotFoundError(f"{self.path} does not exist")
         reader, resources = self._open()
-        self.rate, self.length = reader.rate, reader.length
+        self.rate, self.is_timed, self.length = reader.rate, reader.is_timed, reader.length
         self._unread = [(reader, resources)]
         weakref.finalize(self, resources.close)
 
@@ -125,8 +137,7 @@ class VideoWriter:
         self._durations: dict[int | None, int] = {}
         # An absolute path keeps FFmpeg from taking "12:30.mp4" for a network address.
         self._container = av.open(str(Path(path).absolute()), "w")
-        # With B-frames, a file of uneven times would state a wrong length.
-        self._stream = self._container.add_stream("h264", rate=rate, options={"preset": "superfast", "bf": "0"})
+        self._stream = self._container.add_stream("h264", rate=rate, options=dict(_ENCODER))
         codec = self._stream.codec_context
         codec.height, codec.width = (length + length % 2 for length in size)
         codec.pix_fmt = "yuv420p"
@@ -142,7 +153,7 @@ class VideoWriter:
         time, duration = self._end if time is None else time, min(duration or self._step, _LONGEST_PAUSE_SECONDS)
         self._skipped += max(time - self._last_time - _LONGEST_PAUSE_SECONDS, 0)
         self._last_time, self._end = max(time, self._last_time), time + duration
-        frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+        frame = av.VideoFrame.from_ndarray(_to_yuv(picture), format="yuv420p")
         frame.time_base = Fraction(1, self._ticks)
         frame.pts = self._last_tick = max(round((time - self._skipped) * self._ticks), self._last_tick + 1)
         self._durations[frame.pts] = round(duration * self._ticks)
@@ -159,3 +170,13 @@ class VideoWriter:
     def __exit__(self, *_: object) -> None:
         with self._container:
             self._mux(self._stream.encode())
+
+
+def _to_yuv(picture: np.ndarray) -> np.ndarray:
+    """The three planes of yuv420p, one below the other, in half the time that FFmpeg takes."""
+    height, width, _ = picture.shape
+    planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+    # That takes the colour of 2 x 2 pixels from one of them, which would turn every other thin line grey.
+    means = cv2.transform(cv2.resize(picture, (width // 2, height // 2), interpolation=cv2.INTER_AREA), _TO_YUV)
+    cv2.mixChannels([means], list(planes[height:].reshape(2, height // 2, width // 2)), [1, 0, 2, 1])
+    return planes

@@ -51,9 +51,9 @@ def test_the_files_hold_what_the_library_returns(scene, folder, tmp_path, capsys
     out = tmp_path / "new" / "out"
     assert segment(folder, out, "--labels", "--fps", 10) == 0
     assert "24 frames, 2 people" in capsys.readouterr().out
-    segmenter, rows = PeopleSegmenter(device="cpu"), []
+    segmenter, rows = PeopleSegmenter(fps=10, device="cpu"), []
     for number, frame in enumerate(scene, 1):
-        result = segmenter.process(frame.image)
+        result = segmenter.process(frame.image, time=(number - 1) / 10)
         rows += [[number, person.identity, *person.box, 1, -1, -1, -1] for person in result.people]
         for name in ("identities", "parts"):
             np.testing.assert_array_equal(Image.open(out / name / f"{number:06d}.png"), getattr(result, name))
@@ -120,7 +120,7 @@ def test_detections_are_matched_by_the_inputs_numbers(folder, tmp_path, monkeypa
     (tmp_path / "det.txt").write_text("".join(f"{n},-1,{n},20,25,60\n" for n in range(1, 25)))
     lefts, process = [], PeopleSegmenter.process
 
-    def noting(segmenter, frame, detections):
+    def noting(segmenter, frame, detections, time):
         lefts.append(detections[0, 0])
         return process(segmenter, frame)
 

@@ -73,6 +73,9 @@ class Container:
         self.rate = as_fraction(stated or stream.average_rate) or DEFAULT_RATE
         if self.rate >= 1000 and not stream.average_rate:  # FFmpeg found no rate, and gives that of the file's clock
             self.rate = DEFAULT_RATE
+        is_pictures = self.kind.startswith("image2") or self.kind.endswith("_pipe")  # FFmpeg makes up their times
+        self.is_timed = bool(stated) if self._bare else not is_pictures
+        """Whether the file states its rate or its frames' times."""
         unknown = stream.frames >= 1 << 30  # a writer that could not go back left a placeholder
         self.length = None if unknown else stream.frames or None
         self._duration = 0.0 if unknown else (self._input.duration or 0) / av.time_base

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from fractions import Fraction
+from functools import partial
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import IO
@@ -60,7 +61,7 @@ def open_video(file: IO[bytes] | Pipe, path: Path, stop: threading.Event, resour
     if isinstance(file, Pipe):
         file.forget()
     pixel_format = "rgb24" if levels == _ALL_LEVELS and "f32" not in deep_format else deep_format
-    return Reader(lambda damage: read(first, pixel_format, damage), lambda: levels, first.rate, first.length)
+    return Reader(partial(read, first, pixel_format), lambda: levels, first.rate, first.length, first.is_timed)
 
 
 def _upright_frames(

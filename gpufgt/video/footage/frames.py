@@ -41,16 +41,25 @@ class Damage:
     def lose(self, first: int, count: int = 1, cause: str = "") -> None:
         """Record the loss of `count` frames."""
         if count > 0:
-            _extend(self.lost, range(first, first + count))
+            extend_runs(self.lost, range(first, first + count))
         self.cause = self.cause or cause
 
     def patch(self, number: int) -> None:
         """Record a frame that was read only in part."""
-        _extend(self.patched, range(number, number + 1))
+        extend_runs(self.patched, range(number, number + 1))
 
     def doubt(self, after: int) -> None:
         """Record a loss whose size cannot be told."""
         self.unsure_after = after if self.unsure_after is None else min(after, self.unsure_after)
+
+    def before(self, number: int) -> "Damage":
+        """The part that lies before frame `number`, for a reading that has run ahead of its use."""
+        lost, patched = (
+            [range(run.start, min(run.stop, number)) for run in runs if run.start < number]
+            for runs in (self.lost, self.patched)
+        )
+        is_unsure = self.unsure_after is not None and self.unsure_after < number - 1
+        return Damage(lost, patched, self.unsure_after if is_unsure else None, cause=self.cause)
 
     def __bool__(self) -> bool:
         return bool(self.lost) or self.unsure_after is not None or self.truncated_after is not None
@@ -75,6 +84,8 @@ class Reader(NamedTuple):
     """The values of deep frames that are to be black and white."""
     rate: Fraction
     length: int | None
+    is_timed: bool
+    """Whether the input states its rate or its frames' times. If not, they are made up from `DEFAULT_RATE`."""
 
 
 def upright(pixels: np.ndarray, transpose: bool, flip_rows: bool, flip_columns: bool) -> np.ndarray:
@@ -90,7 +101,8 @@ def name_frames(runs: list[range]) -> str:
     return f"frame{'s' * (sum(map(len, runs)) > 1)} {', '.join(names)}{more}"
 
 
-def _extend(runs: list[range], run: range) -> None:
+def extend_runs(runs: list[range], run: range) -> None:
+    """Append a run of frames, as part of the last one if it follows on."""
     if runs and runs[-1].stop == run.start:
         runs[-1] = range(runs[-1].start, run.stop)
     else:

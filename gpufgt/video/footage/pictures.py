@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -50,7 +50,7 @@ def is_stack(head: bytes) -> bool:
 def open_stack(file: IO[bytes], stop: threading.Event) -> Reader:
     """The pages or the animation in one file."""
     first = next(_pages(file, ""), _CUT)
-    rate = Fraction(1 / first.seconds).limit_denominator(1001) if first.seconds else DEFAULT_RATE
+    rate = Fraction(1 / first.seconds).limit_denominator(1001) if first.seconds else None
     return _reader(partial(_pages, file, ""), stop, rate, None)
 
 
@@ -71,7 +71,27 @@ def open_folder(folder: Path, stop: threading.Event) -> Reader:
             except OSError:
                 yield _Page(path.name)
 
-    return _reader(pages, stop, DEFAULT_RATE, len(paths))
+    return _reader(pages, stop, None, len(paths))
+
+
+def read_picture(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """A file's first picture, upright: its grey or RGB pixels in their own depth, and their opacity if it has any."""
+    with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            image = Image.open(file)
+            pixels, opacity = _decode(image, file, 0, "").pixels, None
+            if image.has_transparency_data:
+                orientation = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+                opacity = _turn(np.asarray(image.convert("RGBA").getchannel("A")), orientation)
+        except Exception as error:  # Pillow meets damage with exceptions of a dozen classes
+            raise ValueError(f"{path} cannot be read as a picture") from error
+    assert pixels is not None
+    return pixels, opacity
+
+
+def have_one_shape(ratio: float, other: float) -> bool:
+    """Whether two pictures with these ratios of width to height can be one view at two resolutions."""
+    return math.isclose(ratio, other, rel_tol=0.02)
 
 
 def natural_order(paths: list[Path]) -> list[Path]:
@@ -97,7 +117,11 @@ def natural_order(paths: list[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
-def _reader(pages: Callable[[], Iterator[_Page]], stop: threading.Event, rate: Fraction, length: int | None) -> Reader:
+def _reader(
+    pages: Callable[[], Iterator[_Page]], stop: threading.Event, stated_rate: Fraction | None, length: int | None
+) -> Reader:
+    rate = stated_rate or DEFAULT_RATE
+
     def read(damage: Damage) -> Iterator[Frame]:
         number, time, size, cut = 0, 0.0, None, False
         for page in pages():
@@ -114,7 +138,7 @@ def _reader(pages: Callable[[], Iterator[_Page]], stop: threading.Event, rate: F
             else:
                 height, width = page.pixels.shape[:2]
                 size = size or (width, height)
-                if math.isclose(width / height, size[0] / size[1], rel_tol=0.02):
+                if have_one_shape(width / height, size[0] / size[1]):
                     yield Frame(_resize(page.pixels, size), number, time, seconds, page.aspect)
                 else:
                     cause = f"{name} is {width}x{height}, but the frames before it are {size[0]}x{size[1]}"
@@ -123,7 +147,7 @@ def _reader(pages: Callable[[], Iterator[_Page]], stop: threading.Event, rate: F
         if cut:
             damage.truncated_after = number
 
-    return Reader(read, lambda: find_levels(frame.pixels for frame in read(Damage())), rate, length)
+    return Reader(read, lambda: find_levels(frame.pixels for frame in read(Damage())), rate, length, bool(stated_rate))
 
 
 def _resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -147,8 +171,7 @@ def _pages(file: IO[bytes], name: str) -> Iterator[_Page]:
     bad_headers = 0
     for index in count(bool(image.info.get("default_image"))):  # an APNG's poster is no part of the animation
         try:
-            with warnings.catch_warnings(record=True, action="always") as complaints:
-                image.seek(index)
+            complaints = _tiff_complaints(image.seek, index)
         except EOFError:
             if bad_headers or _ends_early(image, file, index):
                 yield _CUT
@@ -160,7 +183,7 @@ def _pages(file: IO[bytes], name: str) -> Iterator[_Page]:
             bad_headers += 1  # the link to the next page may still be sound
             yield _Page(name)
             continue
-        bad_headers = int(any("Expecting to read" in str(each.message) for each in complaints))  # a header cut short
+        bad_headers = int(any("Expecting to read" in each for each in complaints))  # a header cut short
         if image.format == "TIFF" and index and image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:
             continue  # a thumbnail
         try:
@@ -171,6 +194,14 @@ def _pages(file: IO[bytes], name: str) -> Iterator[_Page]:
         yield page
         if image.format == "MPO":  # a camera's JPEG, with previews after it
             return
+
+
+def _tiff_complaints(read_header: Callable[[Any], object], argument: object) -> list[str]:
+    """Read a page's header, and return the warnings that are Pillow's only sign of a cut in a TIFF."""
+    # Filters are shared by all threads, so making warnings into errors here would make another thread fail.
+    with warnings.catch_warnings(record=True, action="always") as complaints:
+        read_header(argument)
+    return [str(each.message) for each in complaints if each.filename == TiffImagePlugin.__file__]
 
 
 def _ends_early(image: ImageFile.ImageFile, file: IO[bytes], pages: int) -> bool:
@@ -193,12 +224,16 @@ def _decode(image: ImageFile.ImageFile, file: IO[bytes], index: int, name: str) 
         pixels = pixels.astype(pixels.dtype.newbyteorder("="))
         if image.format != "TIFF":
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            # Pillow's own transpose would fail on odd metadata.
-            pixels = upright(pixels, *(orientation in each for each in (_TRANSPOSED, _ROWS_FLIPPED, _COLUMNS_FLIPPED)))
+            pixels = _turn(pixels, orientation)
     across, down = image.info.get("aspect") or image.info.get("jfif_density") or image.info.get("dpi") or (1, 1)
     aspect = Fraction(float(down / across)).limit_denominator(100) if across > 0 and down > 0 else Fraction(1)
     seconds = image.info.get("duration", 0) / 1000
     return _Page(name, pixels, seconds, 1 / aspect if orientation in _TRANSPOSED else aspect)
+
+
+def _turn(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    """Upright, by an EXIF orientation. Pillow's own transpose would fail on odd metadata."""
+    return upright(pixels, *(orientation in each for each in (_TRANSPOSED, _ROWS_FLIPPED, _COLUMNS_FLIPPED)))
 
 
 def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
@@ -225,8 +260,8 @@ def _pages_beyond_pillow(file: IO[bytes], name: str) -> Iterator[_Page]:
         while directory.next not in seen:
             seen.add(directory.next)
             file.seek(directory.next)
-            with warnings.catch_warnings(action="error"):  # its only sign of a cut
-                directory.load(file)
+            if _tiff_complaints(directory.load, file):
+                raise EOFError
             yield _Page(name, _decode_with_opencv(file, len(seen) - 2))
         if len(seen) > 1:
             return
