@@ -1,5 +1,6 @@
 """Whether this process can use a GPU, and if not, what is missing."""
 
+import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -42,7 +43,19 @@ def require_gpu(index: int | None = None) -> ModuleType:
 
 def count_gpus() -> int:
     """How many cards CUDA shows, usable or not."""
+    if "cupy" not in sys.modules and not _has_driver():  # importing CuPy to learn the same takes half a second
+        return 0
     return 0 if _why_no_cuda() else sys.modules["cupy"].cuda.runtime.getDeviceCount()
+
+
+@cache
+def _has_driver() -> bool:
+    """Whether the library is there through which CUDA reaches every card. Loading it starts none."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 @cache

@@ -83,9 +83,12 @@ def test_cupy_is_imported_only_once_it_could_have_paid():
         for workload in 10 * [tenth_of_a_second] + 100 * [all_copies]:
             assert choose_device("auto", [1.0], workload=workload).name == "cpu"
         assert not {"cupy", "torch", "jax", "pandas", "numba"} & set(sys.modules)
-        for _ in range(20):
-            choose_device("auto", [1.0], workload=tenth_of_a_second)
-        assert "cupy" in sys.modules
+        from gpufgt import _probe
+        for has_driver in (False, True):
+            _probe._has_driver = lambda: has_driver
+            for _ in range(20):
+                choose_device("auto", [1.0], workload=tenth_of_a_second)
+            assert ("cupy" in sys.modules) == has_driver
         """,
         GPUFGT_NUM_THREADS="2",
     )

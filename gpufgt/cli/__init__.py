@@ -1,6 +1,8 @@
 """The `gpufgt` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +23,8 @@ INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, or the process's own, and return the exit status."""
     words = sys.argv[1:] if argv is None else list(argv)
+    if argv is None:
+        atexit.register(gc.freeze)  # a last search for garbage among the libraries' objects takes a tenth of a second
     parser = argparse.ArgumentParser(prog="gpufgt", description="The Fast Gauss Transform on GPU and CPU.")
     parser.add_argument("--version", action="version", version=f"gpufgt {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
