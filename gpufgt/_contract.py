@@ -1,6 +1,7 @@
 """For mypy alone: each family of each back end satisfies its Protocol in `_layouts/`. Nothing imports this module."""
 
 import gpufgt._cpu.background
+import gpufgt._cpu.camera
 import gpufgt._cpu.color
 import gpufgt._cpu.density
 import gpufgt._cpu.image
@@ -12,6 +13,7 @@ import gpufgt._cpu.sums
 import gpufgt._cpu.tails
 import gpufgt._cpu.tracker
 import gpufgt._cuda.background
+import gpufgt._cuda.camera
 import gpufgt._cuda.color
 import gpufgt._cuda.density
 import gpufgt._cuda.image
@@ -22,7 +24,20 @@ import gpufgt._cuda.points
 import gpufgt._cuda.sums
 import gpufgt._cuda.tails
 import gpufgt._cuda.tracker
-from gpufgt._layouts import background, color, density, image, machine, matrices, people, points, sums, tails, tracker
+from gpufgt._layouts import (
+    background,
+    camera,
+    color,
+    density,
+    image,
+    machine,
+    matrices,
+    people,
+    points,
+    sums,
+    tails,
+    tracker,
+)
 
 MACHINE: list[machine.Loops] = [gpufgt._cpu.machine, gpufgt._cuda.machine]
 SUMS: list[sums.Loops] = [gpufgt._cpu.sums, gpufgt._cuda.sums]
@@ -33,5 +48,6 @@ DENSITY: list[density.Loops] = [gpufgt._cpu.density, gpufgt._cuda.density]
 COLOR: list[color.Loops] = [gpufgt._cpu.color, gpufgt._cuda.color]
 IMAGE: list[image.Loops] = [gpufgt._cpu.image, gpufgt._cuda.image]
 BACKGROUND: list[background.Loops] = [gpufgt._cpu.background, gpufgt._cuda.background]
+CAMERA: list[camera.Loops] = [gpufgt._cpu.camera, gpufgt._cuda.camera]
 PEOPLE: list[people.Loops] = [gpufgt._cpu.people, gpufgt._cuda.people]
 TRACKER: list[tracker.Loops] = [gpufgt._cpu.tracker, gpufgt._cuda.tracker]

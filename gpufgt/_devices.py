@@ -22,6 +22,7 @@ from gpufgt._threads import get_num_threads
 if TYPE_CHECKING:
     from gpufgt._layouts import (
         background,
+        camera,
         color,
         density,
         image,
@@ -114,6 +115,10 @@ class Device:
     @property
     def background(self) -> "background.Loops":
         return _family(self.name, "background")
+
+    @property
+    def camera(self) -> "camera.Loops":
+        return _family(self.name, "camera")
 
     @property
     def people(self) -> "people.Loops":

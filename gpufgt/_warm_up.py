@@ -142,7 +142,7 @@ def _image(device: str) -> _Calls:
 
 
 def _video(device: str) -> _Calls:
-    from gpufgt.video import MeanShiftTracker, PeopleSegmenter, segment_person
+    from gpufgt.video import BackgroundModel, MeanShiftTracker, PeopleSegmenter, segment_person
     from gpufgt.video.scene import crossing_scene
 
     frames, identities, _ = zip(*crossing_scene(48, (90, 160)), strict=True)
@@ -152,6 +152,9 @@ def _video(device: str) -> _Calls:
     box = columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1
     yield partial(segmenter.process, frames[30], detections=[box])
     yield partial(segment_person, frames[30], identities[30] == 1, device=device)
+
+    shaken = BackgroundModel(device=device)
+    yield from (partial(shaken.apply, np.roll(frames[0], shift, axis=1)) for shift in (0, 2))
 
     def track() -> None:
         tracker = MeanShiftTracker(frames[30], box, device=device)

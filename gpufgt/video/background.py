@@ -1,4 +1,4 @@
-"""Foreground masks for a fixed camera."""
+"""Foreground masks for a camera that is fixed, held by hand or panned."""
 
 import math
 from collections.abc import Sequence
@@ -16,12 +16,32 @@ from gpufgt._plan.costs import Workload
 from gpufgt._stored import public
 from gpufgt._workloads import loop_workload
 from gpufgt.color.spaces import check_pixels, require_unit_range
+from gpufgt.video.camera import Camera
+from gpufgt.video.camera_canvas import Canvas, row_stride
+from gpufgt.video.camera_maps import enlargement, moved_boxes, nearest_affine
 
 _LONGEST_SIDE = 16_384
 _MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
-_HELD_FRAMES = 100  # longer than a ghost takes to go, and far shorter than someone who has stopped
-_FRAMES_FORESEEN = 200  # the first frame decides the device for a whole video
-_PAIRS_A_PIXEL = 30  # in the units of `loop_workload`
+
+
+class _Tuning(NamedTuple):
+    """How the model is laid over a video. Its thresholds are the `Rules`."""
+
+    most_pixels: int = 1_100_000
+    """Larger frames are modelled at the largest whole fraction of their size that has no more pixels."""
+    vote_scale: float = 80.0
+    """The side of a square frame, in pixels, whose vote has a radius of 1. The radius grows with the side's root."""
+    least_cell: int = 4
+    """Pixels along the side of the cells in which outlines are measured: enough to average out texture."""
+    held_frames: int = 100
+    """Where the count of still frames stops around people: longer than a ghost lasts, far shorter than patience."""
+    frames_foreseen: int = 200
+    """The first frame decides the device for a whole video, which is priced at this many frames,"""
+    pairs_a_pixel: int = 30
+    """and each of their pixels at this many pairs of `loop_workload`."""
+
+
+_TUNING = _Tuning()
 
 
 class View(NamedTuple):
@@ -34,7 +54,11 @@ class View(NamedTuple):
     is_modelled: bool
 
 
-@public("gpufgt.video", "_rules _interval _device _history _size _frames _newest", derived="_standing")
+@public(
+    "gpufgt.video",
+    "_rules _interval _device _history _size _frames _newest _factor _camera _canvas",
+    derived="_standing",
+)
 class BackgroundModel:
     """A kernel density over each pixel's last 16 samples (Elgammal, Harwood and Davis, 2000).
 
@@ -42,7 +66,8 @@ class BackgroundModel:
     among its neighbours. Each pixel's bandwidths come from the median difference between its consecutive
     samples. Foreground is not learned, so people who stop stay in the mask; the mark left by someone who was
     in the first frame is recognised by its outline and goes within about ten frames. Changes of exposure or
-    white balance are measured and divided out. The state takes 57 bytes a pixel.
+    white balance are measured and divided out. The camera may shake, pan and zoom slowly; `is_modelled` says
+    when it does more than that. Frames above a megapixel are modelled at a whole fraction of their size.
 
     Parameters
     ----------
@@ -56,6 +81,10 @@ class BackgroundModel:
     """
 
     _standing: Sequence[Sequence[float]] = ()
+    # Until the first frame sets them, and in pickles that have none: full size, and a camera that has not moved.
+    _factor = 1
+    _camera: Camera | None = None
+    _canvas: Canvas | None = None
 
     def __init__(
         self,
@@ -87,6 +116,14 @@ class BackgroundModel:
         self._size = (0, 0)
         self._frames = self._newest = 0
 
+    @property
+    def is_modelled(self) -> bool:
+        """False if the camera moved so that the last frame had no background, and so an empty mask.
+
+        That is the case while it is carried along, or pans or zooms fast. The model starts again when it rests.
+        """
+        return self._camera is None or self._camera.is_steady
+
     @eager
     def apply(self, frame: Any, *, protect: Any = None) -> Any:
         """The (height, width) boolean foreground of the next frame, which the model then learns from.
@@ -98,8 +135,6 @@ class BackgroundModel:
         with device_of(frame).scope(frame):
             pixels = check_frame(frame)
         size = pixels.shape[:2]
-        if self._history is not None and size != self._size:
-            raise ValueError(f"frame has (height, width) {size}, but the earlier frames had {self._size}")
         if protect is not None:
             with device_of(protect).scope(protect):
                 protect = as_array(protect, "protect")
@@ -107,18 +142,56 @@ class BackgroundModel:
                 raise ValueError(f"protect must have the frame's (height, width) {size}, not {protect.shape}")
         device = choose_device(self._device, frame, workload=video_workload(size))
         with device.scope(frame, protect):
-            pixels = device.asarray(pixels)
-            if self._history is None:
-                self._history, self._size, self._device = _start_history(pixels, device), size, device
-            return like(self._step(pixels, protect, self._history, device), frame)
+            return like(self._observe(device.asarray(pixels), device, protect).mask, frame)
 
-    def _observe(self, pixels: Array, device: Device) -> View:
+    def _observe(self, pixels: Array, device: Device, protect: Array | None = None) -> View:
         """`apply`, for checked pixels that lie on `device`."""
-        return View(device.asarray(self.apply(pixels)), None, True)
+        size = pixels.shape[0], pixels.shape[1]
+        if self._size == (0, 0):
+            self._size, self._factor = size, math.ceil(math.sqrt(math.prod(size) / _TUNING.most_pixels))
+            self._device = choose_device(self._device, pixels, workload=video_workload(size))
+        elif size != self._size:
+            raise ValueError(f"frame has (height, width) {size}, but the earlier frames had {self._size}")
+        if device != (own := choose_device(self._device)):  # a segmenter on one device was given a model on another
+            with own.scope():
+                view = self._observe(own.asarray(pixels), own)
+            return view._replace(mask=device.asarray(view.mask))
+
+        picture = pixels if self._factor == 1 else device.camera.shrink(pixels, self._factor)
+        self._camera = self._camera or Camera()
+        step, enlarge = self._camera.follow(picture, device), enlargement(self._factor)
+        motion = None if step is None else nearest_affine(enlarge @ step @ np.linalg.inv(enlarge), size)
+        boxes, self._standing = self._standing, ()
+        if not self._camera.is_steady:
+            self._history = self._canvas = None
+            return View(device.xp.zeros(size, bool), motion, False)
+
+        if self._history is None:
+            self._history, self._frames, self._newest = _start_history(picture, device), 0, 0
+        elif step is not None:
+            self._canvas = self._canvas or Canvas(picture.shape[:2], device)
+            self._history = self._canvas.move(step, self._history, device)
+        protect = None if protect is None else device.asarray(protect, bool)
+        if self._canvas is None and self._factor == 1:
+            return View(self._step(pixels, protect, boxes, self._history, device), motion, True)
+        to_frame = enlarge
+        if self._canvas is not None:
+            to_frame = enlarge @ self._canvas.to_picture
+            picture = self._canvas.steady(picture, self._history, self._newest, device)
+        to_canvas = np.linalg.inv(to_frame)
+        if protect is not None:
+            given, protect = protect.view(np.uint8), device.xp.zeros(picture.shape[:2], bool)
+            device.camera.resample(given[:, None], protect.view(np.uint8)[:, None], to_frame, size[1])
+        mask = self._step(picture, protect, moved_boxes(to_canvas, boxes), self._history, device)
+        return View(device.camera.restore_mask(mask, picture, pixels, to_canvas), motion, True)
 
     def _restore(self) -> None:
-        if self._history is not None:  # CuPy unpickles onto the current card
-            self._history = History(*map(choose_device(self._device).asarray, self._history))
+        if self._size != (0, 0):  # CuPy unpickles onto the current card
+            device = choose_device(self._device)
+            if self._history is not None:
+                self._history = History(*map(device.asarray, self._history))
+            for part in filter(None, (self._camera, self._canvas)):
+                part.move_to(device)
 
     def _hold(self, boxes: Sequence[Sequence[float]]) -> None:
         """Name the (left, top, right, bottom) boxes in which people stand in the next frame, and must not be learned.
@@ -127,17 +200,18 @@ class BackgroundModel:
         """
         self._standing = boxes
 
-    def _step(self, pixels: Array, protect: Array | None, history: History, device: Device) -> Array:
+    def _step(
+        self, pixels: Array, protect: Array | None, boxes: Sequence[Sequence[float]], history: History, device: Device
+    ) -> Array:
+        """The mask of `pixels`. They, `protect` and `boxes` lie on the grid of the history."""
         loops, rules, newest = device.background, self._rules, self._newest
-        radius = _vote_radius(*self._size)
-        cell = max(radius + 1, 4)  # reaches past the blur of the vote, and averages enough texture
-        boxes, self._standing = self._standing, ()
+        radius = _vote_radius(self._size, self._factor)
+        cell = max(radius + 1, _TUNING.least_cell)  # reaches past the blur of the vote
         mask = loops.find_foreground(pixels, history, rules, newest, self._frames % SLOTS, radius)
         # The ring starts as copies of the first frame, so it is filled at full speed once.
         if self._frames < SLOTS or self._frames % self._interval == 0:
             doubts = loops.measure_outlines(pixels, history, rules, newest, cell)
-            protect = None if protect is None else device.asarray(protect, bool)
-            _stop_the_count(history.still, boxes, int(min(rules.patience / 2, _HELD_FRAMES)))
+            _stop_the_count(history.still, boxes, int(min(rules.patience / 2, _TUNING.held_frames)))
             loops.learn(pixels, history, rules, (newest + 1) % SLOTS, doubts, cell, protect)
             self._newest = (newest + 1) % SLOTS
         self._frames += 1
@@ -147,8 +221,8 @@ class BackgroundModel:
 @lru_cache(maxsize=1)
 def video_workload(size: tuple[int, int]) -> Workload:
     """A few seconds of frames of this (height, width), there and back."""
-    pixels = _FRAMES_FORESEEN * math.prod(size)
-    return loop_workload(_PAIRS_A_PIXEL * pixels, 4 * pixels, waits=_FRAMES_FORESEEN)
+    pixels = _TUNING.frames_foreseen * math.prod(size)
+    return loop_workload(_TUNING.pairs_a_pixel * pixels, 4 * pixels, waits=_TUNING.frames_foreseen)
 
 
 def check_frame(frame: Any, name: str = "frame") -> Array:
@@ -168,9 +242,9 @@ def check_frame(frame: Any, name: str = "frame") -> Array:
     return (array * np.float32(255 if array.dtype.kind == "f" else 1 / 257) + np.float32(0.5)).astype(np.uint8)
 
 
-def _vote_radius(height: int, width: int) -> int:
-    """People grow with the picture, and so may the window: 5 pixels across for a small one, 9 for 1080p."""
-    return min(round(math.sqrt(math.sqrt(height * width) / 80)), MOST_RADIUS) or 1
+def _vote_radius(size: tuple[int, int], factor: int) -> int:
+    """People grow with the picture, and so may the window: 5 pixels across for a small one, 10 for 1080p."""
+    return min(round(math.sqrt(math.sqrt(math.prod(size)) / _TUNING.vote_scale) / factor), MOST_RADIUS) or 1
 
 
 def _stop_the_count(still: Array, boxes: Sequence[Sequence[float]], most: int) -> None:
@@ -183,7 +257,7 @@ def _stop_the_count(still: Array, boxes: Sequence[Sequence[float]], most: int) -
 
 def _start_history(pixels: Array, device: Device) -> History:
     xp, (height, width, _) = device.xp, pixels.shape
-    stride = -(-width // 32) * 32
+    stride = row_stride(width)
     samples = xp.zeros((height, SLOTS, 3, stride), np.uint8)
     samples[..., :width] = xp.ascontiguousarray(pixels.transpose(0, 2, 1))[:, None]
     return History(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpufgt.cli.cases import batches, gradients, kernels, matrices, pictures, points, regression
+from gpufgt.cli.cases import batches, camera, gradients, kernels, matrices, pictures, points, regression
 from gpufgt.cli.cases.case import Case
 from gpufgt.transform.explanation import METHODS
 
@@ -61,6 +61,8 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "image segments": pictures.image_segments,
     "video tracker": pictures.tracker,
     "video background": pictures.background,
+    "video background shaken": camera.shaken,
+    "video background large": camera.large,
     "video people": partial(pictures.people, detector=False),
     "video people detections": partial(pictures.people, detector=True),
 }

@@ -58,7 +58,7 @@ def _scene() -> tuple[np.ndarray, ...]:
     return tuple(map(np.array, zip(*crossing_scene(48, (90, 160)), strict=True)))
 
 
-def _mislabelled(truth: np.ndarray) -> Callable[[np.ndarray], float]:
+def mislabelled(truth: np.ndarray) -> Callable[[np.ndarray], float]:
     """The share of wrong labels among the pixels that either side does not call background."""
     return lambda labels: float((labels != truth).sum() / ((labels != 0) | (truth != 0)).sum())
 
@@ -70,7 +70,7 @@ def background() -> Case:
         model = gpufgt.video.BackgroundModel(device=device)
         return np.array([model.apply(frame) for frame in frames[:20]])
 
-    return Case(compute, _mislabelled(identities[:20] > 0), 0.2, "truth", cpu_limit=1e-3)
+    return Case(compute, mislabelled(identities[:20] > 0), 0.2, "truth", cpu_limit=1e-3)
 
 
 def people(detector: bool) -> Case:
@@ -89,7 +89,7 @@ def people(detector: bool) -> Case:
         return np.array([result.parts + 3 * (result.identities == leftmost) for result in results])
 
     truth = (parts + 3 * (identities == 1))[judged]
-    return Case(compute, _mislabelled(truth), 0.25, "truth", cpu_limit=1e-2)
+    return Case(compute, mislabelled(truth), 0.25, "truth", cpu_limit=1e-2)
 
 
 def tracker() -> Case:

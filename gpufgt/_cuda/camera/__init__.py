@@ -1,0 +1,7 @@
+"""Following the camera."""
+
+from gpufgt._cuda.camera.patches import match_patches
+from gpufgt._cuda.camera.shrinking import build_pyramid, shrink
+from gpufgt._cuda.camera.warping import resample, restore_mask, steady
+
+__all__ = ["build_pyramid", "match_patches", "resample", "restore_mask", "shrink", "steady"]

@@ -1,0 +1,112 @@
+"""The one motion of the camera that most patches agree on, whatever walks through the others."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpufgt._layouts.camera import Match
+from gpufgt.video.camera_maps import project
+
+
+class _Tuning(NamedTuple):
+    """Lengths are in pixels of the pyramid's finest level."""
+
+    least_correlation: float = 0.8
+    """From this on a patch counts as found,"""
+    least_variance: float = 4.0
+    """if its grey levels vary this much. Flatter ones show little but the blocks of compressed video."""
+    tolerance: float = 0.3
+    """A patch agrees with a motion that puts it this near to where it was found."""
+    reach: float = 0.75
+    """Patches pull on the fit from up to this far."""
+    trials: int = 64
+    """Pairs of patches, each of which proposes a shift, a turn and a zoom."""
+    rounds: int = 4
+    """Of reweighted least squares."""
+    stiffness: float = 0.05
+    """How many patches' worth of pull keeps a motion that the picture does not show at zero."""
+
+
+_TUNING = _Tuning()
+
+
+class Fit(NamedTuple):
+    pose: np.ndarray
+    """The homography from the key frame to the new one."""
+    agrees: np.ndarray
+    pulls: np.ndarray
+    """bool, for each patch that was found: whether it lies within the tolerance of the pose, and within reach."""
+    shift: float
+    """How far the pose moves those that pull from where they were guessed, as a root mean square."""
+
+
+class Patches:
+    """The patches that were found in a frame, and how far each lies from where the map `guess` put it.
+
+    A patch on a straight edge could lie anywhere along it, so distances count only across a patch's gradients.
+    """
+
+    def __init__(self, matches: np.ndarray, guess: np.ndarray) -> None:
+        self.matches, every = matches, Match(*matches.T)
+        is_found = (every.correlation > _TUNING.least_correlation) & (every.variance > _TUNING.least_variance)
+        found = matches[is_found].astype(float)
+        self._guess, self._guessed, self.places = guess, project(guess, found[:, :2]), found[:, 2:4]
+        match = Match(*found.T)
+        total = match.xx + match.yy + 1e-6
+        self._xx, self._xy, self._yy = match.xx / total, match.xy / total, match.yy / total
+        self.cornerness = 4 * (self._xx * self._yy - self._xy**2)
+        """From 0 on a straight edge to 1 where a patch has gradients in all directions."""
+        self.has_stayed = self._squared(*(self.places - self._guessed).T) < _TUNING.tolerance**2
+
+    def fit(self) -> Fit:
+        """The best of the trials (Fischler and Bolles, 1981), refined into a homography with Tukey's weights."""
+        # In units of the patches' spread, and about their centre, all eight parameters are of one size.
+        centre, unit = self._guessed.mean(axis=0), self._guessed.std(axis=0).max() + 1
+        (x, y), (u, v) = ((self._guessed - centre) / unit).T, ((self.places - centre) / unit).T
+        right, down = (self.places - self._guessed).T
+        ones, zeros = np.ones_like(x), np.zeros_like(x)
+        across = np.array([x, y, ones, zeros, zeros, zeros, -u * x, -u * y])
+        along = np.array([zeros, zeros, zeros, x, y, ones, -v * x, -v * y])
+
+        def squared_misfits(parameters: np.ndarray) -> np.ndarray:
+            return self._squared(right - parameters @ across, down - parameters @ along)
+
+        def closeness(parameters: np.ndarray) -> np.ndarray:
+            return np.maximum(1 - squared_misfits(parameters) / _TUNING.reach**2, 0) ** 2
+
+        trials = self._trials(x + 1j * y, right + 1j * down)
+        parameters = trials[np.argmax(closeness(trials).sum(axis=1))]
+        pull_x, pull_y = across * self._xx + along * self._xy, across * self._xy + along * self._yy
+        for _ in range(_TUNING.rounds):
+            weights = closeness(parameters)
+            weighted_x, weighted_y = pull_x * weights, pull_y * weights
+            normal = weighted_x @ across.T + weighted_y @ along.T + _TUNING.stiffness * np.eye(8)
+            parameters = np.linalg.solve(normal, weighted_x @ right + weighted_y @ down)
+
+        misfits = np.sqrt(np.abs(squared_misfits(parameters)))
+        agrees, pulls = misfits < _TUNING.tolerance, misfits < _TUNING.reach
+        shifts = ((parameters @ across) ** 2 + (parameters @ along) ** 2)[pulls]
+        from_units = np.array([[unit, 0, centre[0]], [0, unit, centre[1]], [0, 0, 1]])
+        change = from_units @ (np.eye(3) + np.append(parameters, 0).reshape(3, 3) / unit) @ np.linalg.inv(from_units)
+        return Fit(change @ self._guess, agrees, pulls, float(np.sqrt(shifts.sum() / max(len(shifts), 1))))
+
+    def _trials(self, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """Rows of parameters, from pairs of the better half of the patches. The first is that of no motion."""
+        best = np.argsort(-self.cornerness, kind="stable")
+        first, second = best[(_lots() * (len(best) // 2 + 1)).astype(int)]
+        apart = places[first] - places[second]
+        turn = (shifts[first] - shifts[second]) / np.where(apart == 0, 1, apart)
+        shift = shifts[first] - turn * places[first]
+        trials = np.zeros((1 + len(turn), 8))
+        trials[1:, :6] = np.transpose([turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag])
+        return trials
+
+    def _squared(self, right: np.ndarray, down: np.ndarray) -> np.ndarray:
+        return right * (self._xx * right + 2 * self._xy * down) + self._yy * down * down
+
+
+@cache
+def _lots() -> np.ndarray:
+    """The same in every frame, so that the same video gives the same masks."""
+    return np.random.default_rng(0).random((2, _TUNING.trials))
