@@ -31,7 +31,8 @@ _TICKS_A_SECOND = 90_000
 _LONGEST_PAUSE_SECONDS = 3600  # an MP4 file counts the ticks between two frames in 31 bits
 _ENCODER = {
     "preset": "ultrafast",
-    "qp": "25",  # a fixed quantiser needs no look at the frame beforehand, which would cost a third of the time
+    "qp": "26",  # a fixed quantiser needs no look at the frame beforehand, which would cost a quarter of the time
+    "deblock": "0,0",  # the preset turns this filter off, which saves next to no time
     "bf": "0",  # with B-frames, a file of uneven times would state a wrong length
     "colorspace": "smpte170m",  # BT.601, as in `_to_yuv`; unless told, players take a large picture for BT.709
 }

@@ -20,31 +20,10 @@ import av
 from gpufgt.cli import main
 from gpufgt.video import PeopleSegmenter
 from gpufgt.video.files import Footage, VideoWriter
-from gpufgt.video.scene import crossing_scene
+from tests.cli.running import find_no_one, segment, tracks
 from tests.footage.recordings import encode
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def scene():
-    return list(crossing_scene(40, (101, 181)))[:24]
-
-
-@pytest.fixture
-def folder(scene, tmp_path):
-    (tmp_path / "frames").mkdir()
-    for number, frame in enumerate(scene, 1):
-        Image.fromarray(frame.image).save(tmp_path / "frames" / f"{number}.bmp")
-    return tmp_path / "frames"
-
-
-def segment(video, out, *options):
-    return main(["segment", str(video), "--out", str(out), "--quiet", "--device", "cpu", *map(str, options)])
-
-
-def tracks(out):
-    return np.loadtxt(out / "tracks.txt", delimiter=",", ndmin=2)
 
 
 def test_the_files_hold_what_the_library_returns(scene, folder, tmp_path, capsys):
@@ -118,15 +97,9 @@ def test_lost_frames_are_named_and_the_others_keep_their_numbers(folder, tmp_pat
 def test_detections_are_matched_by_the_inputs_numbers(folder, tmp_path, monkeypatch):
     (folder / "2.bmp").write_bytes(b"")
     (tmp_path / "det.txt").write_text("".join(f"{n},-1,{n},20,25,60\n" for n in range(1, 25)))
-    lefts, process = [], PeopleSegmenter.process
-
-    def noting(segmenter, frame, detections, time):
-        lefts.append(detections[0, 0])
-        return process(segmenter, frame)
-
-    monkeypatch.setattr(PeopleSegmenter, "process", noting)
+    calls = find_no_one(monkeypatch)
     assert segment(folder, tmp_path / "out", "--detections", tmp_path / "det.txt") == 3
-    assert lefts == [1, *range(3, 25)]
+    assert [call["detections"][0, 0] for call in calls] == [1, *range(3, 25)]
 
 
 def test_the_overlay_keeps_times_and_aspect_and_no_bar_goes_to_a_file(scene, tmp_path, capsys):
@@ -151,8 +124,14 @@ def test_people_are_found_in_deep_frames(scene, tmp_path, capsys, black, white):
 
 
 @pytest.mark.parametrize("name", [name for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)])
-@pytest.mark.parametrize(("owner", "method", "call"), [(VideoWriter, "write", 20), (PeopleSegmenter, "process", 21)])
-def test_a_signal_leaves_whole_output_and_says_so(folder, tmp_path, capsys, monkeypatch, name, owner, method, call):
+@pytest.mark.parametrize(
+    ("owner", "method", "call", "ends"),
+    [(VideoWriter, "write", 12, range(12, 22)), (PeopleSegmenter, "process", 21, [20])],  # the writer lags behind
+)
+def test_a_signal_leaves_whole_output_and_says_so(
+    folder, tmp_path, capsys, monkeypatch, name, owner, method, call, ends
+):
+    (folder / "23.bmp").write_bytes(b"")  # the reader may have met this, but the results end before it
     calls, original, number = count(1), getattr(owner, method), getattr(signal, name)
 
     def interrupting(*arguments, **options):
@@ -167,8 +146,9 @@ def test_a_signal_leaves_whole_output_and_says_so(folder, tmp_path, capsys, monk
     finally:
         assert signal.signal(number, before) is signal.default_int_handler
     (line,) = capsys.readouterr().err.splitlines()
-    assert "interrupted" in line and "first 20 frames" in line
-    assert len(list(Footage(out / "overlay.mp4"))) == tracks(out)[-1, 0] == len(list(out.glob("parts/*"))) == 20
+    last = len(list(Footage(out / "overlay.mp4")))
+    assert "interrupted" in line and line.endswith(f"first {last} frames") and last in ends
+    assert last == tracks(out)[-1, 0] == len(list(out.glob("parts/*"))) == len(list(out.glob("identities/*")))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a terminal and /dev/stdin")

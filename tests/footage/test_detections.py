@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gpufgt.video.detections import Detections
 
@@ -89,3 +91,31 @@ def test_corners_without_a_header_are_not_taken_for_sizes(tmp_path):
 def test_boxes_for_a_larger_video_are_refused(tmp_path):
     with pytest.raises(ValueError, match="outside the frame, which is 640x480"):
         read(tmp_path, "1,-1,900,50,30,80\n").check_fit((480, 640))
+
+
+def with_boxes_on(folder, frames):
+    return read(folder, "".join(f"{frame},-1,10,20,30,80\n" for frame in frames))
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(stride=st.integers(1, 30), first=st.integers(1, 30), runs=st.sets(st.integers(2, 60), min_size=9))
+def test_between_the_runs_of_a_detector_there_is_no_answer(tmp_path_factory, stride, first, runs):
+    found = {first + stride * run for run in {0, 1, *runs}}
+    detections = with_boxes_on(tmp_path_factory.mktemp("det"), found)
+    for frame in range(1, max(found) + 2 * stride):
+        boxes = detections[frame]
+        assert (boxes is None) if (frame - first) % stride else len(boxes) == (frame in found)
+
+
+def test_a_detector_may_run_by_the_clock(tmp_path):
+    found = [1 + round(run * 25 / 6) for run in range(40)]
+    detections = with_boxes_on(tmp_path, found)
+    assert [frame for frame in range(1, found[-1] + 1) if detections[frame] is not None] == found
+
+
+@pytest.mark.parametrize(
+    "found", [[7], [1, 71], [1, 3, 5, 9], [10, 20, 40], [*range(5, 200, 5), 196], np.cumsum(range(2, 40))]
+)
+def test_in_doubt_a_frame_without_boxes_had_no_one(tmp_path, found):
+    detections = with_boxes_on(tmp_path, found)
+    assert all(detections[frame] is not None for frame in range(1, 50))

@@ -200,3 +200,30 @@ def test_a_webm_that_states_no_rate_keeps_its_times(tmp_path):
     frames = assert_whole(tmp_path / "a.webm")
     np.testing.assert_allclose([frame.time for frame in frames], times - times[0], atol=1e-6)
     assert Footage(tmp_path / "a.webm").rate < 100 and 0.03 < frames[-1].duration < 0.13
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "is_timed"),
+    [("a.mp4", "h264", True), ("a.avi", "mjpeg", True), ("a.h264", "h264", True), ("a.mjpeg", "mjpeg", False)],
+)
+def test_a_video_says_whether_its_times_are_true(tmp_path, name, codec, is_timed):
+    assert Footage(encode(tmp_path / name, codec, FRAMES)).is_timed == is_timed
+
+
+def test_pictures_have_true_times_only_in_an_animation(tmp_path):
+    first, *others = map(Image.fromarray, FRAMES)
+    for name, options in {"a.gif": {"duration": 100}, "a.tif": {}, "a.png": {}}.items():
+        first.save(tmp_path / name, save_all=name != "a.png", append_images=others * (name != "a.png"), **options)
+    (tmp_path / "joined").write_bytes((tmp_path / "a.png").read_bytes() * 3)
+    assert [Footage(tmp_path / name).is_timed for name in ("a.gif", "a.tif", "joined", ".")] == [True] + [False] * 3
+
+
+def test_colours_survive_writing_and_thin_lines_keep_theirs_on_any_column(tmp_path):
+    picture = np.full((64, 64, 3), 128, np.uint8)
+    picture[:32] = np.array([(255, 0, 0), (0, 255, 0), (0, 0, 255), (200, 150, 30)]).repeat(16, 0)
+    picture[32:, [16, 49]] = 255, 0, 0
+    with VideoWriter(tmp_path / "a.mp4", (64, 64), 25) as writer:
+        writer.write(picture)
+    (written,) = np.array(list(Footage(tmp_path / "a.mp4")), int)
+    np.testing.assert_allclose(written[16, 8::16], picture[16, 8::16], atol=6)
+    assert (written[48, [16, 49], 0] - written[48, [16, 49], 1] > 60).all()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpufgt import video
+from gpufgt._progress import on_terminal
 from gpufgt.cli import report
 from gpufgt.video.detections import Detections
 from gpufgt.video.footage.frames import Frame
@@ -63,5 +64,7 @@ class Segmenter:
 
 
 def _load_detector(args: argparse.Namespace) -> Callable[[Any], Any]:
+    if on_terminal() and not args.quiet:
+        report("loading the detector; a model from the hub is downloaded the first time")
     model = [args.detect] if isinstance(args.detect, str) else []
     return video.Detector(*model, device=args.device)
