@@ -9,7 +9,7 @@ and a sample's row (s_0, s_1, s_2, log2 weight), its log-likelihood is
     offset + ln(2) * log2(sum of 2 ** (log2 weight - |t - s| ** 2)).
 
 A space of two channels has a scale of zero on the third. Colours whose largest exponent is below FLOAT32_FLOOR
-are redone in float64; a caller who has no use for values so low sets it to minus infinity.
+are redone in float64.
 """
 
 from collections.abc import Callable
@@ -48,9 +48,6 @@ class Loops(Protocol):
 
     def log_likelihoods(self, pixels: Array, headers: np.ndarray, samples: np.ndarray) -> tuple[Array, bool]:
         """The (models, n) float32 values at (n, 3) pixels, and whether every pixel was in range."""
-
-    def log_likelihoods_by_window(self, windows: Array, headers: np.ndarray, samples: np.ndarray) -> Array:
-        """The (windows, k, rows, columns) values of each uint8 (rows, columns, 3) window's own k models."""
 
     def distinct_colours(self, pixels: Array) -> tuple[Array, Array]:
         """The colours of (n, 3) `pixels`, without repeats where those are cheap to find, and each pixel's place."""

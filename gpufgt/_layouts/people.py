@@ -7,10 +7,16 @@ resolution. The loops share these arrays, with one entry a person:
     bodies       float32 (BODY_SIZE,)          the window, and the person's shape
     places       float32 (PLACE_SIZE,)         where the search has put them
     marks        uint8   (ROWS, COLUMNS)       what each cell shows
-    likelihoods  float32 (4, ROWS, COLUMNS)    logs: head, torso, bottom, then AROUND
+    samples      float32 (4, SAMPLES, 4)       the densities of head, torso, bottom, then AROUND
+    likelihoods  float32 (4, ROWS, COLUMNS)    their logs, no lower than FLOOR
     claims       float32 (ROWS, COLUMNS, 4)    what labelling interpolates between cells
+
+A colour's position `t` is its distance from mid-grey in the `rgs` space, times SCALES. A sample at `s` adds
+`weight * 2 ** -|t - s| ** 2` to the density there. Its row is `(2 s, log2(weight) - |s| ** 2) * EXPONENT_UNIT`, so
+that the exponent is a dot product.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -23,8 +29,11 @@ ROWS, COLUMNS, BODY = 72, 64, 48
 
 # How far the search moves a body, in cells: across, down, and in height.
 REACH_X, REACH_Y, REACH_HEIGHT = 21, 8, 4
+HIGHEST_TOP = (ROWS - BODY - REACH_HEIGHT + 1) // 2 - REACH_Y  # the rows in which the top of a head may lie
+LOWEST_TOP = (ROWS - BODY + REACH_HEIGHT + 1) // 2 + REACH_Y
 NEGLIGIBLE = 12.0  # placements this far below the best, in nats, are left out of the mean
 SEARCH_THREADS = 512  # on a GPU, for each person
+COLOR_THREADS, CELLS_A_THREAD = 128, 4  # on a GPU, for each block that evaluates colours
 
 # The columns of a body. The window's corner and cell are in pixels, NECK and WAIST are shares of the
 # height, and a STIFFNESS is one over twice the variance of the prediction, in cells.
@@ -40,8 +49,21 @@ PLACE_SIZE = 9
 # The marks. When a window is sampled from label images, FOREGROUND is the person's own pixels.
 BACKGROUND, FOREGROUND, OUTSIDE, SOMEONE_ELSE = range(4)
 
-# The index of the colour model of a person's surroundings.
-AROUND = 3
+# A person's densities, the index of that of their surroundings, and the most samples that one holds.
+DENSITIES, AROUND, SAMPLES = 4, 3, 128
+# Wider in chromaticity than for photos, because dark clothes in compressed video have noisy hues.
+BANDWIDTHS = (0.03, 0.03, 0.04)
+MID_GREY = (1 / 3, 1 / 3, 1 / 2)
+SCALES = tuple(math.sqrt(0.5 / math.log(2)) / bandwidth for bandwidth in BANDWIDTHS)
+
+# In a window, the shares of red and green are rounded to one part in LEVELS, and R + G + B to the middle of a run of
+# LEVEL_SUM. That moves a colour by under a fifth of a bandwidth on each axis, and leaves few distinct ones.
+LEVELS, LEVEL_SUM = 96, 8
+GREY_LEVELS = (MID_GREY[0] * LEVELS, MID_GREY[1] * LEVELS, (MID_GREY[2] * 765 - (LEVEL_SUM - 1) / 2) / LEVEL_SUM)
+LEVEL_STEPS = (SCALES[0] / LEVELS, SCALES[1] / LEVELS, SCALES[2] * LEVEL_SUM / 765)
+# The float32 whose bits spell (x + EXPONENT_BIAS) * EXPONENT_UNIT is 2 ** x, within 0.03 in its log
+# (Schraudolph, 1999). Both devices sum their terms so.
+EXPONENT_UNIT, EXPONENT_BIAS = 2.0**23, 127 - 0.043
 
 # The channels of a claim: the log-likelihood of the cell's blob, its lead over the surroundings, the log
 # of the shape's prior, and a number that rounds to the part.
@@ -99,7 +121,7 @@ class Transfers(Protocol):
         """A C-contiguous array on the device. The owner of a host `image` may write to it again at once."""
 
     def send_together(self, *arrays: np.ndarray) -> Sequence[Array]:
-        """Small C-contiguous int32 and float32 arrays, in one copy."""
+        """C-contiguous int32 and float32 arrays, in one copy."""
 
     def request(self, array: Array) -> np.ndarray:
         """A host array that holds `array` after the next `wait`. It is on loan, for this frame only."""
@@ -124,6 +146,9 @@ class Loops(Protocol):
 
         With `identities`, window p marks as SOMEONE_ELSE the foreground whose identity is not `wanted[p]`.
         """
+
+    def evaluate_windows(self, colors: Array, samples: Array) -> Array:
+        """The `likelihoods` of each person's densities at the rounded colours of their own window."""
 
     def place_people(
         self, windows: BodyWindows, starts: Array, neighbors: Array, movers: Array, places: Array, trust: Trust

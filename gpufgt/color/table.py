@@ -37,9 +37,9 @@ class Table:
         self._points, self._weights, self._bandwidth = points, weights, bandwidth
         self._fields: dict[Device, GaussTransform] = {}
         heaviest, channels = weights.max(), points.T.copy()  # NumPy reduces long rows far faster than short ones
-        self.header = make_header((channels.min(axis=1) + channels.max(axis=1)) / 2, bandwidth, space)
+        self.header = _make_header((channels.min(axis=1) + channels.max(axis=1)) / 2, bandwidth, space)
         self.samples = np.zeros((len(points), 4))
-        self.samples[:, space.channels] = positions = to_positions(points, self.header, space)
+        self.samples[:, space.channels] = positions = _to_positions(points, self.header, space)
         self.samples[:, 3] = np.log2(weights) - math.log2(heaviest)
         self.header[layout.OFFSET] -= math.log((weights / heaviest).sum())
         self.header[layout.FLOAT32_FLOOR] = _float32_floor(math.sqrt(np.einsum("ij,ij->i", positions, positions).max()))
@@ -59,17 +59,17 @@ class Table:
         return self._fields[device].log(targets, _TRANSFORM_TOLERANCE) + float(self.header[layout.OFFSET])
 
 
-def make_header(centre: np.ndarray, bandwidth: np.ndarray, space: Space) -> np.ndarray:
-    """The header of a model whose samples lie about `centre` and weigh one in all. It has no floor."""
+def _make_header(centre: np.ndarray, bandwidth: np.ndarray, space: Space) -> np.ndarray:
+    """The header of a model whose samples lie about `centre` and weigh one in all."""
     header = np.zeros(layout.HEADER_SIZE)
     header[layout.CENTRE :][space.channels] = np.rint(centre / layout.CENTRE_STEP) * layout.CENTRE_STEP
     header[layout.SCALE :][space.channels] = math.sqrt(0.5 / math.log(2)) / bandwidth
     header[layout.OFFSET] = -math.log(math.prod(bandwidth * math.sqrt(2 * math.pi)))
-    header[layout.FLOAT32_FLOOR], header[layout.CONVERSION] = -np.inf, space.conversion
+    header[layout.CONVERSION] = space.conversion
     return header
 
 
-def to_positions(points: np.ndarray, header: np.ndarray, space: Space) -> np.ndarray:
+def _to_positions(points: np.ndarray, header: np.ndarray, space: Space) -> np.ndarray:
     """(n, channels) coordinates, in the units in which the loops measure distance."""
     return (points - header[layout.CENTRE :][space.channels]) * header[layout.SCALE :][space.channels]
 

@@ -9,35 +9,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpufgt._layouts import color as table
+from gpufgt._layouts import people as layout
+from gpufgt._layouts.people import EXPONENT_UNIT, SAMPLES
 from gpufgt._stored import stored
 from gpufgt.color.spaces import SPACES, convert
-from gpufgt.color.table import make_header, to_positions
 
-SAMPLES = 128
-"""The most that one density holds."""
-
-_SPACE = SPACES["rgs"]
-# Wider in chromaticity than for photos, because dark clothes in compressed video have noisy hues.
-_HEADER = make_header(np.array([1 / 3, 1 / 3, 1 / 2]), np.array([0.03, 0.03, 0.04]), _SPACE)
+_MID_GREY, _SCALES = np.array(layout.MID_GREY), np.array(layout.SCALES)
+_PEAK = 1 / math.prod(bandwidth * math.sqrt(2 * math.pi) for bandwidth in layout.BANDWIDTHS)
+_ABSENT = np.array([0, 0, 0, -1e4 * EXPONENT_UNIT], np.float32)  # a row that holds no sample
 _ONES = np.ones(SAMPLES, np.float32)
 _BATCH = 8  # densities whose terms stay in the cache
-_ABSENT = -1e4  # the log weight of a row that holds no sample
 
 
 def to_points(pixels: np.ndarray) -> np.ndarray:
     """The coordinates of (n, 3) uint8 pixels, as the densities take them."""
-    return convert(pixels, _SPACE)
+    return convert(pixels, SPACES["rgs"])
 
 
-@stored("densities", "samples", derived="_rows _offsets")
+@stored("densities", "samples", derived="_rows")
 class Densities:
     """Kernel densities over the (n, 3) `samples` of each, which are points of equal weight, oldest first."""
 
     def __init__(self, samples: Sequence[np.ndarray]) -> None:
         self.samples = list(samples)
-        self._rows = np.zeros((len(samples), SAMPLES, 4))
-        self._offsets = np.zeros(len(samples))
+        self._rows = np.empty((len(samples), SAMPLES, 4), np.float32)
         for index, points in enumerate(samples):
             self.replace(index, points)
 
@@ -46,10 +41,10 @@ class Densities:
 
     def replace(self, index: int, points: np.ndarray) -> None:
         """Give one density new samples."""
-        self.samples[index], rows = points, self._rows[index]
-        rows[: len(points), :3] = to_positions(points, _HEADER, _SPACE)
-        rows[: len(points), 3], rows[len(points) :, 3] = 0, _ABSENT
-        self._offsets[index] = _HEADER[table.OFFSET] - math.log(len(points))
+        self.samples[index], rows, count = points, self._rows[index], len(points)
+        positions = (points - _MID_GREY) * _SCALES
+        rows[:count, :3], rows[count:] = 2 * EXPONENT_UNIT * positions, _ABSENT
+        rows[:count, 3] = EXPONENT_UNIT * (math.log2(_PEAK / count) - np.einsum("ij,ij->i", positions, positions))
 
     def extend(self, index: int, points: np.ndarray) -> None:
         """Add samples to one density, and drop its oldest."""
@@ -57,40 +52,26 @@ class Densities:
 
     def logs(self, which: slice, points: np.ndarray) -> np.ndarray:
         """The (densities, n) log-likelihoods of some densities at (n, 3) points."""
-        return _sum_on_host(self._rows[which], self._offsets[which], points)
+        return _sum_on_host(self._rows[which], points)
 
 
 def logs_of_each(people: Sequence[Densities], index: int, points: np.ndarray) -> np.ndarray:
     """The (people, n) log-likelihoods of one density of each person at (n, 3) points."""
-    rows, offsets = (
-        np.array([each._rows[index] for each in people]),
-        np.array([each._offsets[index] for each in people]),
-    )
-    batches = (slice(start, start + _BATCH) for start in range(0, len(people), _BATCH))
-    return np.concatenate([_sum_on_host(rows[batch], offsets[batch], points) for batch in batches])
+    rows = np.array([each._rows[index] for each in people])
+    return np.concatenate([_sum_on_host(rows[start : start + _BATCH], points) for start in range(0, len(rows), _BATCH)])
 
 
-def _sum_on_host(rows: np.ndarray, offsets: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """For the few hundred points of one look at a person, whatever the device: a GPU would need another wait.
-
-    With -|t - s|^2 multiplied out, the exponents are a matrix product.
-    """
-    rows, targets = rows.reshape(-1, 4), to_positions(points, _HEADER, _SPACE)
-    left, right = np.ones((len(rows), 5), np.float32), np.ones((5, len(points)), np.float32)
-    left[:, :3] = 2 * math.log(2) * rows[:, :3]
-    left[:, 3] = math.log(2) * (rows[:, 3] - np.einsum("ij,ij->i", rows[:, :3], rows[:, :3]))
+def _sum_on_host(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """For the few hundred points of one look at a person, whatever the device: a GPU would need another wait."""
+    targets = (points - _MID_GREY) * _SCALES
+    left, right = np.ones((len(rows), SAMPLES, 5), np.float32), np.ones((5, len(points)), np.float32)
+    left[..., :4] = rows * np.float32(math.log(2) / EXPONENT_UNIT)
     right[:3], right[4] = targets.T, -math.log(2) * np.einsum("ij,ij->i", targets, targets)
     # One product for each density is too small for BLAS to start its threads.
-    terms = left.reshape(-1, SAMPLES, 5) @ right
-    sums = _ONES @ np.exp(terms, out=terms)
-    return np.log(np.maximum(sums, 1e-30)) + offsets[:, None]
+    terms = left @ right
+    return np.log(np.maximum(_ONES @ np.exp(terms, out=terms), 1e-30))
 
 
-def join_densities(people: Sequence[Densities]) -> tuple[np.ndarray, np.ndarray]:
-    """The `headers` and `samples` of `gpufgt._layouts.color` for all the densities of several people."""
-    offsets = np.concatenate([densities._offsets for densities in people])
-    headers = np.empty((len(offsets), table.HEADER_SIZE))
-    headers[:] = _HEADER
-    edges = np.arange(0, SAMPLES * len(offsets) + 1, SAMPLES)
-    headers[:, table.OFFSET], headers[:, table.START], headers[:, table.STOP] = offsets, edges[:-1], edges[1:]
-    return headers, np.concatenate([densities._rows for densities in people]).reshape(-1, 4)
+def join_densities(people: Sequence[Densities]) -> np.ndarray:
+    """The `samples` of `gpufgt._layouts.people`."""
+    return np.array([densities._rows for densities in people])

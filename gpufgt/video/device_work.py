@@ -119,8 +119,8 @@ class DeviceWork:
     def _evaluate(self, tracks: Sequence[Track], bodies: Array) -> None:
         """Cut a window where each person is expected, and evaluate their densities in it."""
         colors, marks = self._loops.cut_windows(self._frame, self._mask, bodies)
-        models = join_densities([track.appearance.densities for track in tracks])
-        windows = BodyWindows(self._device.color.log_likelihoods_by_window(colors, *models), marks, bodies)
+        (samples,) = self._transfers.send_together(join_densities([track.appearance.densities for track in tracks]))
+        windows = BodyWindows(self._loops.evaluate_windows(colors, samples), marks, bodies)
         if self._slots:
             windows = BodyWindows(*map(self._device.xp.concatenate, zip(self._windows, windows, strict=True)))
         self._windows = windows

@@ -139,14 +139,14 @@ __device__ inline void add_group(const float4 (&group)[GROUP], float x, float y,
 // A block takes one model over THREADS * EACH pixels, so sixty models fill the card even on a small region.
 // Neighbouring blocks share their pixels, which are then read from cache. A thread keeps EACH pixels in
 // registers, to spread the cost of reading a sample over them.
-// Each run of `models_a_window` models has `pixel_count` pixels of its own. A launch sums `most_samples` of each
-// model from `first_sample` on, and adds that to what the earlier launches left in `values`.
+// A launch sums `most_samples` of each model from `first_sample` on, and adds that to what the earlier launches
+// left in `values`.
 // With one pixel a thread the compiler would spill to save registers, so it is told how many blocks suffice.
 // Checked as: <u8, 1>; <u16, 4>; <float, 1>; <double, 4>; <u8, 4>
 template <typename Pixel, int EACH>
 __global__ void __launch_bounds__(THREADS, EACH == 1 ? 8 : 0)
 color_log_likelihoods(const Pixel* __restrict__ pixels, i64 pixel_count, const double* __restrict__ headers,
-                      i32 model_count, i32 models_a_window, const double* __restrict__ samples,
+                      i32 model_count, const double* __restrict__ samples,
                       u32 first_block, i64 first_sample, i64 most_samples, float* __restrict__ values,
                       i32* out_of_range) {
     __shared__ float4 tile[TILE];
@@ -165,7 +165,6 @@ color_log_likelihoods(const Pixel* __restrict__ pixels, i64 pixel_count, const d
     const i64 sample_count = rows;
     if (sample_count <= 0) return;
     samples += 4 * first_row;
-    pixels += 3 * pixel_count * (model / models_a_window);
 
     float x[EACH], y[EACH], z[EACH], peak[EACH], total[EACH];
 #pragma unroll

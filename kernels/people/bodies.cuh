@@ -9,7 +9,7 @@ constexpr int TRUST_SIZE = LAYOUT(people.TRUST_SIZE);
 constexpr u8 BACKGROUND = LAYOUT(people.BACKGROUND), FOREGROUND = LAYOUT(people.FOREGROUND);
 constexpr u8 OUTSIDE = LAYOUT(people.OUTSIDE), SOMEONE_ELSE = LAYOUT(people.SOMEONE_ELSE);
 constexpr float RAMP = LAYOUT(people.RAMP), FLOOR = LAYOUT(people.FLOOR), DECISIVE = LAYOUT(people.DECISIVE);
-constexpr int CELLS = ROWS * COLUMNS, MODELS = AROUND + 1;
+constexpr int CELLS = ROWS * COLUMNS, DENSITIES = LAYOUT(people.DENSITIES);
 
 __device__ inline float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
 

@@ -6,6 +6,7 @@ constexpr int SHIFTS = 2 * REACH_X + 1, RISES = 2 * REACH_Y + 1, SIZES = 2 * REA
 constexpr int PLACEMENTS = SHIFTS * RISES * SIZES, PLACEMENTS_A_THREAD = (PLACEMENTS + THREADS - 1) / THREADS;
 constexpr float TYPICAL = LAYOUT(people.TYPICAL), LEAST_MATCH = LAYOUT(people.LEAST_MATCH);
 constexpr float NEGLIGIBLE = LAYOUT(people.NEGLIGIBLE), LEAST_OVERLAP = LAYOUT(people.LEAST_OVERLAP);
+constexpr int HIGHEST_TOP = LAYOUT(people.HIGHEST_TOP), LOWEST_TOP = LAYOUT(people.LOWEST_TOP);
 constexpr float NOTHING = -1e30f;
 
 using Sums = float[3][ROWS + 1][SHIFTS];
@@ -30,7 +31,7 @@ struct Neighborhood {
             const int blob = theirs.blob_at(down);
             const float shape = theirs.shape(blob, (x - place.x) / place.height);
             if (shape == 0) continue;
-            const i64 cell = (i64(*other) * MODELS + blob) * CELLS + theirs.cell_at(x, y);
+            const i64 cell = (i64(*other) * DENSITIES + blob) * CELLS + theirs.cell_at(x, y);
             rival = {fmaxf(rival.cover, shape), fmaxf(rival.likelihood, likelihoods[cell])};
         }
         return rival;
@@ -40,10 +41,10 @@ struct Neighborhood {
 // What a cell adds to the score of a placement that puts `blob` on it. `own` points at the cell.
 __device__ inline float gain_of(u8 mark, int blob, const float* own, Rival rival,
                                 const Values<float, TRUST_SIZE>& trust) {
-    const float likelihood = fmaxf(own[blob * CELLS], FLOOR);
+    const float likelihood = own[blob * CELLS];
     const float gap_cost =
         by_blob(blob, LAYOUT(people.GAP_COSTS[0]), LAYOUT(people.GAP_COSTS[1]), LAYOUT(people.GAP_COSTS[2]));
-    const float contrast = clamp((likelihood - fmaxf(own[AROUND * CELLS], FLOOR)) / DECISIVE, -1, 1);
+    const float contrast = clamp((likelihood - own[AROUND * CELLS]) / DECISIVE, -1, 1);
     const float match = clamp(0.5f + (likelihood - TYPICAL) / (2 * DECISIVE), LEAST_MATCH, 1);
     const float seen = match + trust[LAYOUT(people.Trust.ghost)] * fminf(contrast, 0);
     const float missed = (trust[LAYOUT(people.Trust.camouflage)] * match + gap_cost) * fmaxf(contrast, 0) - gap_cost;
@@ -88,7 +89,7 @@ arrangement_search(const float* __restrict__ likelihoods, const u8* __restrict__
     __shared__ float weights[3][COLUMNS];
     const int person = movers[blockIdx.x];
     const Body body = body_of(bodies, person);
-    const float* own = likelihoods + i64(person) * MODELS * CELLS;
+    const float* own = likelihoods + i64(person) * DENSITIES * CELLS;
     marks += i64(person) * CELLS;
     const Neighborhood others = {likelihoods, bodies, places, neighbors + starts[person],
                                  neighbors + starts[person + 1]};
@@ -113,6 +114,13 @@ arrangement_search(const float* __restrict__ likelihoods, const u8* __restrict__
             rivals[k] = others.rival_at(body.x_of(k * WARP + lane_index()), body.y_of(r));
         }
         for (int blob = 0; blob < 3; ++blob) {
+            // No placement puts the blob outside these rows.
+            const int first = HIGHEST_TOP + (blob > 0 ? separators[blob - 1][0] : 0);
+            const int last = blob < 2 ? LOWEST_TOP + separators[blob][SIZES - 1] : ROWS;
+            if (r < first || r >= last) {
+                for (int s = lane_index(); s < SHIFTS; s += WARP) sums[blob][r + 1][s] = 0;
+                continue;
+            }
 #pragma unroll
             for (int k = 0; k < COLUMNS / WARP; ++k) {
                 const int c = k * WARP + lane_index(), cell = r * COLUMNS + c;
@@ -179,7 +187,7 @@ arrangement_search(const float* __restrict__ likelihoods, const u8* __restrict__
         const float shape = body.shape(blob, (c + 0.5f - COLUMNS / 2 - means[0]) / (BODY + means[2]));
         if (down < 0 || down >= 1 || shape == 0 || marks[cell] == OUTSIDE) continue;
         const Rival rival = others.rival_at(body.x_of(c), body.y_of(r));
-        const float vote = (fmaxf(own[blob * CELLS + cell], FLOOR) - rival.likelihood) / DECISIVE;
+        const float vote = (own[blob * CELLS + cell] - rival.likelihood) / DECISIVE;
         area += shape;
         support += shape * fmaxf(gain_of(marks[cell], blob, own + cell, rival, trust), 0);
         covered += shape * rival.cover;

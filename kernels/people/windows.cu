@@ -1,4 +1,4 @@
-// From pixels to people's windows and back. gpufgt/_cpu/people/windows.py reads side by side with it.
+// From pixels to people's windows and back. windows.py and labels.py in gpufgt/_cpu/people/ are its twins.
 #include "people/bodies.cuh"
 
 constexpr float SEPARATOR_GIVE = LAYOUT(people.SEPARATOR_GIVE), EDGE_GIVE = LAYOUT(people.EDGE_GIVE);
@@ -51,7 +51,7 @@ __global__ void people_compare(const float* __restrict__ likelihoods, const u8* 
     const float y = box[1] + box[2] * (first + (last - first) * (probe / 4) / 7 - 0.5f);
     const int cell = body_of(bodies, person).cell_at(x, y);
     const float weight = marks[person * CELLS + cell] == FOREGROUND ? 1 : 0.5f;
-    const float total = warp_sum(weight * fmaxf(likelihoods[(person * MODELS + blob) * CELLS + cell], FLOOR));
+    const float total = warp_sum(weight * likelihoods[(person * DENSITIES + blob) * CELLS + cell]);
     const float weights = warp_sum(weight);
     if (probe == 0) means[3 * pair + blob] = total / weights;
 }
@@ -66,18 +66,17 @@ __global__ void people_claim(const float* __restrict__ likelihoods, const float*
     if (cell >= CELLS) return;
     const Body body = body_of(bodies, person);
     const Place place = place_of(places, person);
-    likelihoods += i64(person) * MODELS * CELLS + cell;
+    likelihoods += i64(person) * DENSITIES * CELLS + cell;
 
     const float down = (body.y_of(cell / COLUMNS) - place.y) / place.height + 0.5f;
     const int upper = 2 * down < body.neck + body.waist ? 0 : 1;
-    const float higher = fmaxf(likelihoods[upper * CELLS], FLOOR);
-    const float lower = fmaxf(likelihoods[(upper + 1) * CELLS], FLOOR);
+    const float higher = likelihoods[upper * CELLS], lower = likelihoods[(upper + 1) * CELLS];
     const float below = (down - (upper ? body.waist : body.neck)) / SEPARATOR_GIVE;
     const float tilt = clamp(below + (lower - higher) / DECISIVE, -1, 1), own = tilt > 0 ? lower : higher;
     const float across = (body.x_of(cell % COLUMNS) - place.x) / place.height;
     const float aside = fmaxf(fabsf(across) - body.half_width(upper + (tilt > 0)) + RAMP / 2, 0);
     const float beyond = 2 * fmaxf(fabsf(down - 0.5f) - HALF_LENGTH, 0);
-    const float contrast = clamp(own - fmaxf(likelihoods[AROUND * CELLS], FLOOR), -DECISIVE, DECISIVE);
+    const float contrast = clamp(own - likelihoods[AROUND * CELLS], -DECISIVE, DECISIVE);
     const float prior = -2 * logf(1 + (aside * aside + beyond * beyond) / (EDGE_GIVE * EDGE_GIVE));
     reinterpret_cast<float4*>(claims)[i64(blockIdx.y) * CELLS + cell] =
         make_float4(own, contrast, prior, upper + 1.5f + tilt / 2);

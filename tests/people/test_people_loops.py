@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates, uniform_filter
+from scipy.spatial.distance import cdist
 
 from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
@@ -33,7 +34,7 @@ def windows():
     rng = np.random.default_rng(5)
     likelihoods = 2 + 25 * uniform_filter(rng.normal(size=(3, 4, ROWS, COLUMNS)), (1, 1, 7, 7))
     marks = rng.choice(3, (3, ROWS, COLUMNS), p=[0.3, 0.6, 0.1])
-    return likelihoods.astype(np.float32), marks.astype(np.uint8)
+    return likelihoods.clip(FLOOR).astype(np.float32), marks.astype(np.uint8)
 
 
 def cell_centres(body):
@@ -100,13 +101,42 @@ def best_place(person, others, likelihoods, marks):
     return [*place, *variance, support / area, covered / area, votes / (covered + 0.05 * area)]
 
 
-def test_each_window_gets_its_own_densities(device, to_device):
+def rounded(pixels):
+    """The coordinates to which a window rounds these pixels."""
+    pixels = np.where(pixels.any(axis=1, keepdims=True), pixels, 1).astype(int)
+    total = pixels.sum(axis=1, keepdims=True)
+    shares = (2 * 96 * pixels[:, :2] + total) // (2 * total) / 96
+    return np.column_stack([shares, (total // 8 * 8 + 3.5) / 765])
+
+
+def plain_logs(points, targets):
+    bandwidths = np.array(layout.BANDWIDTHS)
+    terms = np.exp(-0.5 * cdist(targets / bandwidths, points / bandwidths, "sqeuclidean"))
+    return np.log(terms.mean(axis=1) / np.prod(bandwidths * np.sqrt(2 * np.pi)) + 1e-300)
+
+
+def test_each_window_gets_its_own_densities_at_rounded_colours(device, to_device):
+    rng = np.random.default_rng(3)
+    extremes = np.array(list(itertools.product((0, 1, 255), repeat=3)), np.uint8)
+    samples = [[cloth(rng, 128), extremes, cloth(rng, 77), cloth(rng, 1)] for _ in range(2)]
+    people = [Densities([to_points(pixels) for pixels in own]) for own in samples]
+    # The first window has thousands of distinct colours, and the second a few that repeat.
+    colors = np.array([np.resize(np.concatenate(own), (ROWS * COLUMNS, 3)) for own in samples])
+    colors[0, 500:] = (colors[0, 500:] + rng.normal(0, 20, colors[0, 500:].shape)).clip(0, 255)
+    sent = to_device(colors.reshape(2, ROWS, COLUMNS, 3)), to_device(join_densities(people))
+    found = to_host(choose_device(device).people.evaluate_windows(*sent))
+    for densities, pixels, values in zip(people, colors, found, strict=True):
+        assert np.all(abs(rounded(pixels) - to_points(pixels)) < 0.2 * np.array(layout.BANDWIDTHS))
+        expected = np.array([plain_logs(points, rounded(pixels)) for points in densities.samples]).clip(FLOOR)
+        assert np.all((expected > FLOOR).any(axis=1)) and (expected == FLOOR).any()
+        np.testing.assert_allclose(values.reshape(4, -1), expected, atol=0.031)
+
+
+def test_densities_on_the_host_are_those_of_colour_models():
     rng = np.random.default_rng(3)
     samples = [[cloth(rng, count) for count in (128, 5, 77, 1)] for _ in range(9)]
     people = [Densities([to_points(pixels) for pixels in own]) for own in samples]
     colors = np.array([np.concatenate([own[0][:40], own[2][:40], cloth(rng, 40)]) for own in samples])
-    loops = choose_device(device).color
-    found = to_host(loops.log_likelihoods_by_window(to_device(colors.reshape(9, 10, 12, 3)), *join_densities(people)))
 
     def assert_exact(values, pixels, targets):
         exact = log_density(pixels, None, "rgs", (0.03, 0.03, 0.04), targets)
@@ -116,7 +146,6 @@ def test_each_window_gets_its_own_densities(device, to_device):
     for person, own in enumerate(samples):
         on_host = people[person].logs(slice(None), to_points(colors[person]))
         for index, pixels in enumerate(own):
-            assert_exact(found[person, index], pixels, colors[person])
             assert_exact(on_host[index], pixels, colors[person])
         assert_exact(across[person], own[2], colors[0])
 

@@ -1,6 +1,6 @@
 """Colour models."""
 
-from gpufgt._cpu.color.likelihoods import log_likelihoods, log_likelihoods_by_window
+from gpufgt._cpu.color.likelihoods import log_likelihoods
 from gpufgt._cpu.color.palette import distinct_colours, spread
 from gpufgt._threads import run_jobs
 
@@ -8,7 +8,6 @@ __all__ = [
     "MOST_DIRECT_PAIRS",
     "distinct_colours",
     "log_likelihoods",
-    "log_likelihoods_by_window",
     "run_jobs",
     "spread",
 ]

@@ -8,7 +8,7 @@ from gpufgt._cpu import simd
 from gpufgt._cpu.color.palette import distinct_colours, order_by_colour, spread
 from gpufgt._cpu.jit import bare, inline
 from gpufgt._layouts import color as layout
-from gpufgt._threads import run_chunks, run_jobs
+from gpufgt._threads import run_chunks
 
 _BLOCK = 512  # colours at a time
 _GROUP = 64  # similar colours that share one list of the samples that matter to them
@@ -36,21 +36,6 @@ def log_likelihoods(pixels: np.ndarray, headers: np.ndarray, samples: np.ndarray
 
     run_chunks(job, len(colours), max(_PAIRS_A_JOB // len(samples), _GROUP))
     return spread(values, places), True
-
-
-def log_likelihoods_by_window(windows: np.ndarray, headers: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    groups = headers.reshape(len(windows), -1, headers.shape[1])
-    values = np.empty((*groups.shape[:2], *windows.shape[1:3]), np.float32)
-
-    def job(index: int) -> None:
-        own = groups[index].copy()
-        first, last = int(own[0, layout.START]), int(own[-1, layout.STOP])
-        own[:, [layout.START, layout.STOP]] -= first
-        found, _ = log_likelihoods(windows[index].reshape(-1, 3), own, samples[first:last])
-        values[index] = found.reshape(values.shape[1:])
-
-    run_jobs(job, len(windows))
-    return values
 
 
 def _scratch(samples: int) -> tuple[np.ndarray, ...]:

@@ -1,13 +1,12 @@
 """Colour models."""
 
-from gpufgt._cuda.color.likelihoods import log_likelihoods, log_likelihoods_by_window, run_jobs
+from gpufgt._cuda.color.likelihoods import log_likelihoods, run_jobs
 from gpufgt._cuda.color.palette import distinct_colours, spread
 
 __all__ = [
     "MOST_DIRECT_PAIRS",
     "distinct_colours",
     "log_likelihoods",
-    "log_likelihoods_by_window",
     "run_jobs",
     "spread",
 ]

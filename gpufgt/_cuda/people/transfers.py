@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from gpufgt._arrays import Array
 
 _BAND_BYTES = 1 << 21
+_PAGEABLE_BYTES = 1 << 16  # The driver takes this much pageable memory without a wait.
 
 
 class Transfers:
@@ -31,9 +32,11 @@ class Transfers:
 
     def send_together(self, *arrays: np.ndarray) -> Sequence[Array]:
         joined = np.concatenate([array.view(np.int32) for array in arrays], None)
-        # The driver takes up to 64 kB of pageable memory without a wait, and `cupy.asarray` would pin a copy first.
-        packed = cupy.empty(len(joined), np.int32)
-        packed.set(joined, cupy.cuda.get_current_stream())
+        if joined.nbytes > _PAGEABLE_BYTES:
+            packed = cupy.asarray(joined)  # It pins a copy first.
+        else:
+            packed = cupy.empty(len(joined), np.int32)
+            packed.set(joined, cupy.cuda.get_current_stream())
         starts = accumulate((array.nbytes for array in arrays), initial=0)
         return [cupy.ndarray(array.shape, array.dtype, packed.data + next(starts)) for array in arrays]
 

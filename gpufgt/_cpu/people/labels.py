@@ -1,0 +1,143 @@
+"""From people's windows back to pixels. `gpufgt._layouts.people` describes the arrays."""
+
+import math
+
+import numpy as np
+
+from gpufgt._arrays import Array
+from gpufgt._cpu import simd
+from gpufgt._cpu.jit import bare, frozen, inline
+from gpufgt._cpu.people.vectors import LANES, absolute, clamp, count_from, load_bytes, log, store_bytes, where_equal
+from gpufgt._cpu.recycling import allocate
+from gpufgt._layouts import people as layout
+from gpufgt._layouts.people import COLUMNS, DECISIVE, ROWS, BodyWindows, Trust
+from gpufgt._threads import run_chunks
+
+_CELLS = ROWS * COLUMNS
+_PIXELS_A_JOB = 2**18
+
+
+def label_pixels(
+    mask: Array, windows: BodyWindows, places: Array, regions: Array, trust: Trust, highest: int
+) -> tuple[Array, Array]:
+    height, width = mask.shape
+    if width < LANES:  # A row must hold one vector.
+        padded = label_pixels(np.pad(mask, ((0, 0), (0, LANES - width))), windows, places, regions, trust, highest)
+        return padded[0][:, :width].copy(), padded[1][:, :width].copy()
+    identities, parts = (allocate(mask.size, dtype).reshape(mask.shape) for dtype in (np.int32, np.uint8))
+    # Identities are only copied, so their bits may pass for floats.
+    people = windows.likelihoods, windows.bodies, places, regions, regions.view(np.float32)
+
+    def job(start: int, stop: int) -> None:
+        band = identities[start:stop].view(np.uint8), parts[start:stop]
+        for image in band:
+            image.fill(0)
+        best = allocate((stop - start) * width, np.float32)  # read only where someone has a label already
+        claims = np.empty((4, COLUMNS), np.float32), np.zeros((2, 4, width + 2 * LANES), np.float32)
+        _label(frozen(mask[start:stop]), start, *people, trust, band[0].view(np.float32), band[1], best, *claims)
+
+    run_chunks(job, height, _PIXELS_A_JOB // width)
+    return identities, parts
+
+
+@bare
+def _label(
+    mask: Array,
+    first_row: int,
+    likelihoods: Array,
+    bodies: Array,
+    places: Array,
+    regions: Array,
+    region_bits: Array,
+    trust: Trust,
+    identities: Array,
+    parts: Array,
+    best: Array,
+    claims: Array,
+    lines: Array,
+) -> None:
+    """Label a band of rows. `lines` holds two rows of claims, even and odd, each stretched to the pixels."""
+    width, stride = mask.shape[1], lines.shape[2]
+    for slot in range(len(regions)):
+        person, _, left, top, right, bottom = regions[slot]
+        body, stretched = bodies[person], -1
+        for y in range(max(top, first_row), min(bottom, first_row + len(mask))):
+            down = min(max((y + 0.5 - body[layout.TOP]) / body[layout.CELL] - 0.5, 0.0), ROWS - 1.001)
+            r = int(down)
+            for row in range(max(r, stretched + 1), r + 2):
+                _claim(likelihoods[person], body, places[person], row, claims)
+                _stretch(claims, body, left, right, lines[row % 2])
+            stretched, upper, lower = r + 1, r % 2 * 4 * stride, (r + 1) % 2 * 4 * stride
+            for start in range(left, right, LANES):
+                x = min(start, width - LANES)  # A second look at a pixel changes nothing.
+                a, b, pixel, share = upper + x, lower + x, (y - first_row) * width + x, down - r
+                own = _blend(lines, a, b, layout.OWN * stride, share)
+                contrast = _blend(lines, a, b, layout.CONTRAST * stride, share)
+                prior = _blend(lines, a, b, layout.PRIOR * stride, share)
+                part = _blend(lines, a, b, layout.PART * stride, share)
+                margin = where_equal(load_bytes(mask, pixel), 0, prior * 2 - trust.fill, prior * 0.5 + trust.keep)
+                score = simd.where_less(contrast + margin, 0, -np.inf, own + prior)
+                from_middle = absolute(count_from(x) - (left + right - 1) / 2)
+                score = simd.where_less(from_middle, (right - left) / 2, score, -np.inf)
+
+                old_part = load_bytes(parts, pixel)
+                to_beat = where_equal(old_part, 0, -np.inf, simd.load(best, pixel))
+                # Within this person's shape, those behind must do better by a margin to show through.
+                raised = score + simd.maximum(prior + DECISIVE / 2, 0)
+                identity = simd.where_less(to_beat, score, region_bits[slot, 1], simd.load(identities, pixel))
+                simd.store(best, pixel, simd.where_less(to_beat, score, raised, to_beat))
+                simd.store(identities, pixel, identity)
+                store_bytes(parts, pixel, simd.where_less(to_beat, score, part + 0.5, old_part))
+
+
+@inline
+def _blend(lines: Array, a: int, b: int, channel: int, share: float) -> float:
+    first = simd.load(lines, a + channel)
+    return simd.fma(simd.load(lines, b + channel) - first, share, first)
+
+
+@inline
+def _claim(likelihoods: Array, body: Array, place: Array, r: int, claims: Array) -> None:
+    """Classify a row of cells by colour density times vertical position, and say how well each fits the person."""
+    cell, height, girth = body[layout.CELL], place[layout.HEIGHT], body[layout.GIRTH]
+    down = (body[layout.TOP] + (r + 0.5) * cell - place[layout.Y]) / height + 0.5
+    upper = 0 if 2 * down < body[layout.NECK] + body[layout.WAIST] else 1
+    # The log of the ratio of two Gaussian vertical densities is linear in the height.
+    below = (down - body[layout.NECK + upper]) / layout.SEPARATOR_GIVE
+    beyond = 2 * max(abs(down - 0.5) - layout.HALF_LENGTH, 0.0)
+    first = (body[layout.LEFT] + 0.5 * cell - place[layout.X]) / height
+    for c in range(0, COLUMNS, LANES):
+        at = upper * _CELLS + r * COLUMNS + c
+        higher, lower = simd.load(likelihoods, at), simd.load(likelihoods, at + _CELLS)
+        tilt = clamp((lower - higher) * (1 / DECISIVE) + below, -1, 1)
+        own = simd.where_less(0, tilt, lower, higher)
+        half_width = simd.where_less(0, tilt, layout.HALF_WIDTHS[upper + 1] * girth, layout.HALF_WIDTHS[upper] * girth)
+        aside = simd.maximum(absolute(count_from(c) * (cell / height) + first) - half_width + layout.RAMP / 2, 0)
+        contrast = own - simd.load(likelihoods, layout.AROUND * _CELLS + r * COLUMNS + c)
+        prior = log((aside * aside + beyond * beyond) * (1 / layout.EDGE_GIVE**2) + 1) * -2
+        simd.store(claims, layout.OWN * COLUMNS + c, own)
+        simd.store(claims, layout.CONTRAST * COLUMNS + c, clamp(contrast, -DECISIVE, DECISIVE))
+        simd.store(claims, layout.PRIOR * COLUMNS + c, prior)
+        simd.store(claims, layout.PART * COLUMNS + c, tilt * 0.5 + (upper + 1.5))
+
+
+@inline
+def _stretch(claims: Array, body: Array, left: int, right: int, line: Array) -> None:
+    """Interpolate a row of claims to the pixels from `left` to `right`, a span between two cell centres at a time.
+
+    The last vector of a span runs over into the next, which writes those pixels again.
+    """
+    cell, stride, stop = body[layout.CELL], line.shape[1], left
+    per_cell, first = 1 / cell, body[layout.LEFT] + 0.5 * cell - 0.5
+    span = math.floor(min(max((left - first) * per_cell, -1.0), COLUMNS - 1.0))
+    while stop < right:
+        a, b, origin = max(span, 0), min(span + 1, COLUMNS - 1), first + span * cell
+        start, stop = stop, right if span == COLUMNS - 1 else min(max(math.ceil(origin + cell), stop), right)
+        for x in range(start, stop, LANES):
+            simd.short_loop()
+            share = count_from(x - origin) * per_cell
+            for channel in range(4):
+                value = simd.splat(claims, simd.item(claims, channel * COLUMNS + a))
+                slope = simd.item(claims, channel * COLUMNS + b) - value
+                simd.store(line, channel * stride + x, simd.fma(slope, share, value))
+        span += 1
