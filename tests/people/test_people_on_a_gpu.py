@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from gpufgt._arrays import to_host
+from gpufgt._layouts import people as layout
 from gpufgt.video import PeopleSegmenter
-from gpufgt.video.scene import GREEN, RED, Walker, render
+from gpufgt.video.scene import GREEN, RED, Walker, crossing_scene, render
 
 SIZE = (54, 96)
 
@@ -23,7 +24,7 @@ def boxes_in(frame):
 
 
 def color_launches(card):
-    return sum(name.startswith("color") for name in card.launched)
+    return sum(name == "people_evaluate" for name in card.launched)
 
 
 @pytest.mark.parametrize("on_card", [False, True], ids=["host frames", "card frames"])
@@ -49,6 +50,27 @@ def test_every_frame_has_two_waits_at_most_and_matches_the_cpu(hostcuda, clip, h
         assert np.mean(to_host(result.parts) != expected.parts) < 0.004
 
 
+def test_a_frame_goes_up_once_and_only_masks_and_summaries_come_back(hostcuda):
+    crossing, pixels = list(crossing_scene(60, (135, 240))), 135 * 240
+    segmenter = PeopleSegmenter(device="cuda")
+    for frame in crossing[:2] + crossing[24:36:2]:
+        segmenter.process(frame.image)
+    hostcuda.reset_counters()
+    result = segmenter.process(crossing[36].image)
+    assert len(result.people) == 2 and min(person.visibility for person in result.people) < 0.5
+
+    names = [name.partition("<")[0] for name in hostcuda.launched]
+    ours = [name for name in names if name.startswith(("people", "arrangement"))]
+    # Two people take turns twice, and every colour model is evaluated in one launch.
+    assert ours == ["people_sample", "people_evaluate", *["arrangement_search"] * 4, "people_claim", "people_label"]
+    # Following the camera takes two of the launches, and one of the waits.
+    assert hostcuda.launches <= 18 and hostcuda.array_operations <= 12 and hostcuda.waits == 3
+    models = 2 * layout.DENSITIES * layout.SAMPLES * 4 * 4
+    assert 3 * pixels < hostcuda.bytes_to_device < 3 * pixels + models + 1000
+    # The two label images, the mask, a place for each person, and the sums that tell the camera's motion.
+    assert 0 < hostcuda.bytes_to_host - (2 * pixels + pixels + 2 * 4 * layout.PLACE_SIZE) < 2000
+
+
 def test_a_crowd_takes_one_colour_launch_whose_work_is_linear(hostcuda):
     frame = np.random.default_rng(0).integers(0, 256, (24, 400, 3), np.uint8)
     hostcuda.finds_races, works = False, {}
@@ -57,9 +79,9 @@ def test_a_crowd_takes_one_colour_launch_whose_work_is_linear(hostcuda):
         assert len(segmenter.process(frame, detections=boxes).people) == count
         with hostcuda.counting() as counted:
             segmenter.process(frame, detections=boxes)
-        (works[count],) = (work for work in counted if work.name.startswith("color"))
+        (works[count],) = (work for work in counted if work.name == "people_evaluate")
     assert works[18].special == pytest.approx(9 * works[2].special, rel=0.01)
-    assert works[18].float64 < 0.002 * works[18].float32
+    assert works[18].float64 == 0
 
 
 @pytest.mark.parametrize("bits", [8, 16])
