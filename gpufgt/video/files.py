@@ -154,7 +154,7 @@ class VideoWriter:
         time, duration = self._end if time is None else time, min(duration or self._step, _LONGEST_PAUSE_SECONDS)
         self._skipped += max(time - self._last_time - _LONGEST_PAUSE_SECONDS, 0)
         self._last_time, self._end = max(time, self._last_time), time + duration
-        frame = av.VideoFrame.from_ndarray(_to_yuv(picture), format="yuv420p")
+        frame = av.VideoFrame.from_numpy_buffer(_to_yuv(picture), format="yuv420p")
         frame.time_base = Fraction(1, self._ticks)
         frame.pts = self._last_tick = max(round((time - self._skipped) * self._ticks), self._last_tick + 1)
         self._durations[frame.pts] = round(duration * self._ticks)
@@ -178,6 +178,7 @@ def _to_yuv(picture: np.ndarray) -> np.ndarray:
     height, width, _ = picture.shape
     planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
     # That takes the colour of 2 x 2 pixels from one of them, which would turn every other thin line grey.
-    means = cv2.transform(cv2.resize(picture, (width // 2, height // 2), interpolation=cv2.INTER_AREA), _TO_YUV)
-    cv2.mixChannels([means], list(planes[height:].reshape(2, height // 2, width // 2)), [1, 0, 2, 1])
+    means = cv2.resize(picture, (width // 2, height // 2), interpolation=cv2.INTER_LINEAR_EXACT)
+    cb_and_cr = list(planes[height:].reshape(2, height // 2, width // 2))
+    cv2.mixChannels([cv2.transform(means, _TO_YUV)], cb_and_cr, [1, 0, 2, 1])
     return planes

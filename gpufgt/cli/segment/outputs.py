@@ -48,6 +48,8 @@ class Outputs:
         self._out, self._overlay, self._labels = args.out, None, None
         for folder in _LABEL_FOLDERS if args.labels else ("",):
             (args.out / folder).mkdir(parents=True, exist_ok=True)
+        resources.callback(cv2.setNumThreads, cv2.getNumThreads())
+        cv2.setNumThreads(1)  # its idle threads spin, on cores that have other work
         enter, size = resources.enter_context, first.pixels.shape[:2]
         self._tracks = enter(open(args.out / _TRACKS, "x", encoding="ascii"))  # noqa: SIM115
         if args.overlay:
