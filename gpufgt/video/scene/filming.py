@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpufgt.video.scene.camera import Route, wave
+from gpufgt.video.scene.camera import Route, Shot, wave
 from gpufgt.video.scene.figures import cast_soft_shadow, paint
-from gpufgt.video.scene.frame import SceneFrame, blank_canvas, develop
+from gpufgt.video.scene.frame import Box, SceneFrame, blank_canvas, develop
 from gpufgt.video.scene.light import Shadows, Sun, infrared, night_exposure
-from gpufgt.video.scene.passers import OUT_OF_SIGHT, cast, spot_in_view
+from gpufgt.video.scene.passers import OUT_OF_SIGHT, Body, cast, spot_in_view
 from gpufgt.video.scene.props import Prop, plant, post
 from gpufgt.video.scene.streets import STREETS, Street
 from gpufgt.video.scene.surfaces import Palette, Yard
@@ -48,7 +48,7 @@ class _Stage:
         self._props = self._furnish(things)
         self._passers = cast(street, self._route, self._yard, palette, [prop.place for prop in self._props], people)
         self._sun = Sun(weather) if street.sun else None
-        self._gusts = (0.4 + 1.2 * wave(self._route.times, (0.16, 0.4), weather)).clip(0, 1)
+        self._gusts = (0.3 + 2.5 * wave(self._route.times, (0.16, 0.3), weather)).clip(0, 1)
         self._is_night = False
         self._view: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
@@ -85,34 +85,39 @@ class _Stage:
             return float(np.hypot(*(place - shot.eye)[::2]))
 
         props = [prop for prop in self._props if distance(prop.place) < OUT_OF_SIGHT]
-        people = [
-            (identity, passer.places[frame - passer.first], passer.height, *passer.body(frame, shot.eye))
+        people = {
+            identity: passer.body(frame, shot.eye)
             for identity, passer in enumerate(self._passers, 1)
             if passer.is_present(frame)
-        ]
+        }
         if self._sun:
             shadows = Shadows(self._sun, points, depth / shot.focal_length)
             for prop in props:
                 shadows.add_prop(prop, time, gust)
-            for _, _, height, limbs, ends in people:
-                shadows.add_person(limbs, ends, height)
+            for body in people.values():
+                shadows.add_person(body.limbs, body.ends, body.height)
             shadows.fall_on(canvas.image)
         else:
-            for _, place, height, _, _ in people:
-                if feet := shot.project(place):
-                    cast_soft_shadow(canvas.image, tuple(feet[0]), height * feet[1])
+            for body in people.values():
+                if feet := shot.project(body.place):
+                    cast_soft_shadow(canvas.image, tuple(feet[0]), body.height * feet[1])
 
         boxes = {}
-        for thing in sorted([*props, *people], key=lambda it: -distance(it.place if isinstance(it, Prop) else it[1])):
+        things: list[tuple[int, Prop | Body]] = [*((0, prop) for prop in props), *people.items()]
+        for identity, thing in sorted(things, key=lambda entry: -distance(entry[1].place)):
             if isinstance(thing, Prop):
                 thing.paint(canvas, shot, time, gust)
-                continue
-            identity, _, height, limbs, ends = thing
-            if self._is_night:
-                limbs = [limb._replace(color=infrared(np.array(limb.color)).tolist()) for limb in limbs]
-            if (seen := shot.project(ends)) and (box := paint(canvas, limbs, seen[0], height * seen[1], identity)):
+            elif box := self._paint_person(canvas, shot, thing, identity):
                 boxes[identity] = box
         return canvas._replace(image=self._record(canvas.image), boxes=boxes, rays=shot.rays)
+
+    def _paint_person(self, canvas: SceneFrame, shot: Shot, body: Body, identity: int) -> Box | None:
+        if (seen := shot.project(body.ends)) is None:
+            return None
+        limbs, (ends, scale) = body.limbs, seen
+        if self._is_night:
+            limbs = [limb._replace(color=infrared(np.array(limb.color)).tolist()) for limb in limbs]
+        return paint(canvas, limbs, ends, body.height * scale, identity)
 
     def _record(self, image: np.ndarray) -> np.ndarray:
         if not self._is_night:

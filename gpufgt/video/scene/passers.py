@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,17 @@ OUT_OF_SIGHT = 45.0  # metres
 _TRIES = 60  # to find a free path for one person, who otherwise stays at home
 _SKINS = np.array([(226, 174, 138), (196, 140, 104), (150, 96, 64), (104, 68, 50)])
 _HAIRS = np.array([(62, 42, 32), (26, 22, 24), (150, 116, 70), (150, 148, 146)])
+
+
+class Body(NamedTuple):
+    """A passer in one frame."""
+
+    place: np.ndarray
+    height: float
+    limbs: list[Limb]
+    """The farthest from the camera first."""
+    ends: np.ndarray
+    """Both ends of each limb in the street, `(limbs, 2, 3)`."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +43,7 @@ class Passer:
     def is_present(self, frame: int) -> bool:
         return 0 <= frame - self.first < len(self.places)
 
-    def body(self, frame: int, eye: np.ndarray) -> tuple[list[Limb], np.ndarray]:
-        """The limbs, the farthest from `eye` first, and both ends of each in the street, `(limbs, 2, 3)`."""
+    def body(self, frame: int, eye: np.ndarray) -> Body:
         place, forward, aside = self.places[frame - self.first], level(self.heading), level(self.heading + np.pi / 2)
         sight = (place - eye) / np.linalg.norm(place - eye)
         phase = 2 * np.pi * (place @ forward) / (STRIDE * self.height)
@@ -40,7 +51,7 @@ class Passer:
             aside, phase = -aside, phase + np.pi
         limbs = pose(self.outfit, phase, turned=min(max(2 * float(forward @ sight) - 0.6, 0), 1))
         joints = np.array([[(x, y - 1, limb.aside) for x, y in (limb.start, limb.end)] for limb in limbs])
-        return limbs, place + self.height * joints @ np.array([forward, DOWN, aside])
+        return Body(place, self.height, limbs, place + self.height * joints @ np.array([forward, DOWN, aside]))
 
 
 def spot_in_view(

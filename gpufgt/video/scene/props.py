@@ -12,8 +12,9 @@ from gpufgt.video.scene.frame import SceneFrame
 from gpufgt.video.scene.surfaces import sample
 
 _CELL = 0.04  # metres
-_LEAN = 0.2  # metres that the top of a plant moves in a full gust
-_FLUTTER = 0.06  # metres that its leaves move besides
+_LEAN = 0.5  # metres that the top of a plant moves in a full gust
+_FLUTTER = 0.12  # metres that its leaves move besides
+_GLINT = 0.8  # the share by which leaves brighten and darken as they turn in it
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Prop:
     """Which cells are not air. The outermost are air."""
     rate: float = 0.0
     """How often it sways, in hertz; 0 if it is rigid."""
+    bare: float = 0.0
+    """The metres of trunk below its leaves."""
 
     @property
     def height(self) -> float:
@@ -43,16 +46,21 @@ class Prop:
 
     def look(self, x: np.ndarray, up: np.ndarray, pixel: np.ndarray | float, time: float, gust: float) -> np.ndarray:
         """RGB times cover, and cover, at points in metres from its foot, for pixels of that size."""
+        glint = np.ones_like(x)
         if self.rate:
             turn, bend = 2 * np.pi * self.rate * time, gust * (up / self.height).clip(0, 1)
-            flutter = _FLUTTER * np.sqrt(bend) * gust
+            stir = gust * (4 * (up - self.bare)).clip(0, 1)
+            flutter = _FLUTTER * np.sqrt(bend) * stir
+            glint += _GLINT * stir * np.sin(13 * x + 2.7 * turn) * np.sin(12 * up - 1.9 * turn)
             x, up = (
-                x - _LEAN * bend**2 * float(np.sin(turn)) + flutter * np.sin(9 * up + 5 * x + 3.1 * turn),
+                x - _LEAN * bend**2 * float(0.6 + 0.4 * np.sin(turn)) + flutter * np.sin(9 * up + 5 * x + 3.1 * turn),
                 up + flutter * np.sin(11 * x - 4 * up + 2.3 * turn),
             )
         rows, columns = self.solid.shape
         row, column = (up / _CELL + 1).clip(0.5, rows - 0.5), (x / _CELL + columns / 2).clip(0.5, columns - 0.5)
-        return sample(self._cells, row, column, pixel / _CELL, pixel / _CELL)
+        look = sample(self._cells, row, column, pixel / _CELL, pixel / _CELL)
+        look[..., :3] *= glint[..., None]
+        return look
 
     def paint(self, canvas: SceneFrame, shot: Shot, time: float, gust: float) -> None:
         offset = self.place - shot.eye
@@ -97,4 +105,6 @@ def plant(place: np.ndarray, is_tree: bool, random: np.random.Generator) -> Prop
     trunk = (np.abs(x) < 0.08) & (up < 0.7)
     green = random.uniform((50, 95, 35), (95, 135, 65)) * np.exp(0.3 * clumps(1) + 0.12 * clumps(4))[..., None]
     solid = np.pad((leaves | trunk)[1:-1, 1:-1], 1)
-    return Prop(place, np.where(leaves[..., None], green, (84, 64, 48)), solid, random.uniform(0.5, 0.9))
+    return Prop(
+        place, np.where(leaves[..., None], green, (84, 64, 48)), solid, random.uniform(0.5, 0.9), float(bare * height)
+    )

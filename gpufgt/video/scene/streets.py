@@ -43,10 +43,10 @@ class Street:
 
 STREETS = {
     "steady": Street(),
-    "wobble": Street(wobble=0.016),
+    "wobble": Street(wobble=1 / 30),
     "pan": Street(pan=0.2),
     "walking": Street(people=7, eye_height=1.4, wobble=0.01, walk=1.2),
-    "leaves": Street(plants=5, sun=True),
+    "leaves": Street(plants=8, sun=True),
     "night": Street(night_from=60),
     "crowd": Street(people=16, eye_height=1.6),
 }
