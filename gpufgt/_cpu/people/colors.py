@@ -1,11 +1,13 @@
 """People's colour densities in their windows, once for each distinct rounded colour."""
 
+from typing import Any
+
 import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, inline
-from gpufgt._cpu.people.vectors import LANES, as_bits, log
+from gpufgt._cpu.people.vectors import LANES, as_bits, divide, load_colors, log, where_equal
 from gpufgt._cpu.recycling import allocate
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, DENSITIES, LEVELS, ROWS, SAMPLES
@@ -13,7 +15,7 @@ from gpufgt._threads import run_chunks
 
 _CELLS = ROWS * COLUMNS
 _ROOM = _CELLS + 2 * LANES  # the last vectors may run past the last colour
-_HASH_BITS = 12
+_HASH_BITS = 15
 _PEOPLE_A_JOB = 4
 
 
@@ -21,9 +23,9 @@ def evaluate_windows(colors: Array, samples: Array) -> Array:
     likelihoods = allocate(len(colors) * DENSITIES * _CELLS, np.float32).reshape(-1, DENSITIES, ROWS, COLUMNS)
 
     def job(start: int, stop: int) -> None:
-        keys, slots, latest = np.empty(_CELLS, np.int32), np.empty(_CELLS, np.uint16), np.zeros(2**_HASH_BITS, "H")
+        keys, slots, firsts = np.empty(_CELLS, np.int32), np.empty(_CELLS, np.uint16), np.empty(2**_HASH_BITS, "H")
         palette = np.zeros(_ROOM, np.int32), np.empty((3, _ROOM), np.float32), np.empty((DENSITIES, _ROOM), np.float32)
-        _evaluate(colors[start:stop], samples[start:stop], likelihoods[start:stop], keys, slots, latest, *palette)
+        _evaluate(colors[start:stop], samples[start:stop], likelihoods[start:stop], keys, slots, firsts, *palette)
 
     run_chunks(job, len(colors), _PEOPLE_A_JOB)
     return likelihoods
@@ -36,15 +38,15 @@ def _evaluate(
     likelihoods: Array,
     keys: Array,
     slots: Array,
-    latest: Array,
+    firsts: Array,
     distinct: Array,
     positions: Array,
     values: Array,
 ) -> None:
     for person in range(len(colors)):
-        for cell in range(_CELLS):
-            simd.put(keys, cell, _round_color(colors, 3 * (person * _CELLS + cell)))
-        count = _list_distinct(keys, slots, latest, distinct)
+        for cell in range(0, _CELLS, LANES):
+            simd.store(keys, cell, _round_colors(colors, 3 * (person * _CELLS + cell)))
+        count = _list_distinct(keys, slots, firsts, distinct)
         for axis in range(3):
             grey, step = np.float32(layout.GREY_LEVELS[axis]), np.float32(layout.LEVEL_STEPS[axis])
             for slot in range(count + 2 * LANES):
@@ -61,38 +63,40 @@ def _evaluate(
 
 
 @inline
-def _round_color(colors: Array, at: int) -> int:
-    """The three levels of a colour, a byte each."""
-    red, green, blue = simd.item(colors, at), simd.item(colors, at + 1), simd.item(colors, at + 2)
-    total = np.int32(red + green + blue)
-    black = np.float32(total == 0)  # It has the chromaticity of grey.
-    scale = np.float32(LEVELS) / (np.float32(total) + np.float32(3) * black)
-    # A share is either on a half or 1 / 1530 from it, so with this nudge it rounds as in whole numbers.
-    half = np.float32(0.5003)
-    redness = np.int32((np.float32(red) + black) * scale + half)
-    greenness = np.int32((np.float32(green) + black) * scale + half)
-    return redness | greenness << 8 | total // layout.LEVEL_SUM << 16
+def _round_colors(colors: Array, at: int) -> Any:
+    """The keys of a vector of colours: their three levels, a byte each."""
+    red, green, blue = load_colors(colors, at)
+    total = red + green + blue
+    black = where_equal(total, 0, 1, 0)  # It has the chromaticity of grey.
+    scale = divide(LEVELS, total + black * 3)
+    # A share is on a half or at least 1 / 1530 from it, so with this nudge it rounds as in whole numbers.
+    redness, greenness = simd.floor((red + black) * scale + 0.5003), simd.floor((green + black) * scale + 0.5003)
+    return redness + greenness * 2**8 + simd.floor((total + 0.5) * (1 / layout.LEVEL_SUM)) * 2**16
 
 
 @inline
-def _list_distinct(keys: Array, slots: Array, latest: Array, distinct: Array) -> int:
+def _list_distinct(keys: Array, slots: Array, firsts: Array, distinct: Array) -> int:
     """List the distinct `keys`, give each cell its slot in that list, and return its length.
 
-    `latest` holds the last slot of each hash. A clash only lists a key twice, so nothing probes or branches,
-    and what an earlier window left there does no harm.
+    A cell shares the slot of the first cell with its hash. A clash only lists a key again, so nothing probes.
     """
+    for cell in range(_CELLS - 1, -1, -1):
+        simd.put(firsts, _hash(simd.item(keys, cell)), cell)
     count = 0
     for cell in range(_CELLS):
         key = simd.item(keys, cell)
-        bucket = key * 0x9E3779B1 >> 32 - _HASH_BITS & 2**_HASH_BITS - 1
-        slot = np.int64(simd.item(latest, bucket))
-        is_new = np.int64((simd.item(distinct, slot) != key) | (slot >= count))
-        slot += (count - slot) * is_new
+        first = np.int64(simd.item(firsts, _hash(key)))
+        first += (cell - first) * (simd.item(keys, first) != key)
         simd.put(distinct, count, key)
-        simd.put(latest, bucket, slot)
-        simd.put(slots, cell, slot)
-        count += is_new
+        simd.put(slots, cell, count)
+        simd.put(slots, cell, simd.item(slots, first))
+        count += first == cell
     return count
+
+
+@inline
+def _hash(key: int) -> int:
+    return (key * 0x9E3779B1 >> 32 - _HASH_BITS) & (2**_HASH_BITS - 1)
 
 
 @inline

@@ -1,13 +1,24 @@
 """From people's windows back to pixels. `gpufgt._layouts.people` describes the arrays."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.people.vectors import LANES, absolute, clamp, count_from, load_bytes, log, store_bytes, where_equal
+from gpufgt._cpu.people.vectors import (
+    LANES,
+    absolute,
+    all_negative,
+    clamp,
+    count_from,
+    load_bytes,
+    log,
+    store_bytes,
+    where_equal,
+)
 from gpufgt._cpu.recycling import allocate
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, DECISIVE, ROWS, BodyWindows, Trust
@@ -34,7 +45,8 @@ def label_pixels(
             image.fill(0)
         best = allocate((stop - start) * width, np.float32)  # read only where someone has a label already
         claims = np.empty((4, COLUMNS), np.float32), np.zeros((2, 4, width + 2 * LANES), np.float32)
-        _label(frozen(mask[start:stop]), start, *people, trust, band[0].view(np.float32), band[1], best, *claims)
+        runs = np.empty((width, 2), np.int32), np.empty((width, LANES), np.float32)
+        _label(frozen(mask[start:stop]), start, *people, trust, band[0].view(np.float32), band[1], best, *claims, *runs)
 
     run_chunks(job, height, _PIXELS_A_JOB // width)
     return identities, parts
@@ -55,49 +67,56 @@ def _label(
     best: Array,
     claims: Array,
     lines: Array,
+    runs: Array,
+    shares: Array,
 ) -> None:
     """Label a band of rows. `lines` holds two rows of claims, even and odd, each stretched to the pixels."""
     width, stride = mask.shape[1], lines.shape[2]
     for slot in range(len(regions)):
         person, _, left, top, right, bottom = regions[slot]
-        body, stretched = bodies[person], -1
-        for y in range(max(top, first_row), min(bottom, first_row + len(mask))):
+        top, bottom = max(top, first_row), min(bottom, first_row + len(mask))
+        if top >= bottom or left >= right:
+            continue
+        body, place, own, identity = bodies[person], places[person], likelihoods[person], region_bits[slot, 1]
+        count, stretched = _cut_runs(body, left, right, runs, shares), -1
+        for y in range(top, bottom):
             down = min(max((y + 0.5 - body[layout.TOP]) / body[layout.CELL] - 0.5, 0.0), ROWS - 1.001)
             r = int(down)
             for row in range(max(r, stretched + 1), r + 2):
-                _claim(likelihoods[person], body, places[person], row, claims)
-                _stretch(claims, body, left, right, lines[row % 2])
+                _claim(own, body, place, row, runs[0, 1], runs[count - 1, 1] + 2, claims)
+                _stretch(claims, runs, shares, count, lines, row % 2 * 4 * stride)
             stretched, upper, lower = r + 1, r % 2 * 4 * stride, (r + 1) % 2 * 4 * stride
             for start in range(left, right, LANES):
                 x = min(start, width - LANES)  # A second look at a pixel changes nothing.
                 a, b, pixel, share = upper + x, lower + x, (y - first_row) * width + x, down - r
-                own = _blend(lines, a, b, layout.OWN * stride, share)
-                contrast = _blend(lines, a, b, layout.CONTRAST * stride, share)
                 prior = _blend(lines, a, b, layout.PRIOR * stride, share)
-                part = _blend(lines, a, b, layout.PART * stride, share)
                 margin = where_equal(load_bytes(mask, pixel), 0, prior * 2 - trust.fill, prior * 0.5 + trust.keep)
-                score = simd.where_less(contrast + margin, 0, -np.inf, own + prior)
+                margin += _blend(lines, a, b, layout.CONTRAST * stride, share)
+                if all_negative(margin):
+                    continue
+                score = simd.where_less(margin, 0, -np.inf, _blend(lines, a, b, layout.OWN * stride, share) + prior)
                 from_middle = absolute(count_from(x) - (left + right - 1) / 2)
                 score = simd.where_less(from_middle, (right - left) / 2, score, -np.inf)
 
-                old_part = load_bytes(parts, pixel)
+                old_part, part = load_bytes(parts, pixel), _blend(lines, a, b, layout.PART * stride, share)
                 to_beat = where_equal(old_part, 0, -np.inf, simd.load(best, pixel))
                 # Within this person's shape, those behind must do better by a margin to show through.
                 raised = score + simd.maximum(prior + DECISIVE / 2, 0)
-                identity = simd.where_less(to_beat, score, region_bits[slot, 1], simd.load(identities, pixel))
                 simd.store(best, pixel, simd.where_less(to_beat, score, raised, to_beat))
-                simd.store(identities, pixel, identity)
+                # If LLVM saw that this is where it stores, it would use a masked store, which is slow on AMD.
+                old_identity = simd.load(identities, simd.opaque(pixel))
+                simd.store(identities, pixel, simd.where_less(to_beat, score, identity, old_identity))
                 store_bytes(parts, pixel, simd.where_less(to_beat, score, part + 0.5, old_part))
 
 
 @inline
-def _blend(lines: Array, a: int, b: int, channel: int, share: float) -> float:
+def _blend(lines: Array, a: int, b: int, channel: int, share: float) -> Any:
     first = simd.load(lines, a + channel)
     return simd.fma(simd.load(lines, b + channel) - first, share, first)
 
 
 @inline
-def _claim(likelihoods: Array, body: Array, place: Array, r: int, claims: Array) -> None:
+def _claim(likelihoods: Array, body: Array, place: Array, r: int, left: int, right: int, claims: Array) -> None:
     """Classify a row of cells by colour density times vertical position, and say how well each fits the person."""
     cell, height, girth = body[layout.CELL], place[layout.HEIGHT], body[layout.GIRTH]
     down = (body[layout.TOP] + (r + 0.5) * cell - place[layout.Y]) / height + 0.5
@@ -106,7 +125,8 @@ def _claim(likelihoods: Array, body: Array, place: Array, r: int, claims: Array)
     below = (down - body[layout.NECK + upper]) / layout.SEPARATOR_GIVE
     beyond = 2 * max(abs(down - 0.5) - layout.HALF_LENGTH, 0.0)
     first = (body[layout.LEFT] + 0.5 * cell - place[layout.X]) / height
-    for c in range(0, COLUMNS, LANES):
+    for c in range(left - left % LANES, right, LANES):
+        simd.short_loop()
         at = upper * _CELLS + r * COLUMNS + c
         higher, lower = simd.load(likelihoods, at), simd.load(likelihoods, at + _CELLS)
         tilt = clamp((lower - higher) * (1 / DECISIVE) + below, -1, 1)
@@ -122,22 +142,30 @@ def _claim(likelihoods: Array, body: Array, place: Array, r: int, claims: Array)
 
 
 @inline
-def _stretch(claims: Array, body: Array, left: int, right: int, line: Array) -> None:
-    """Interpolate a row of claims to the pixels from `left` to `right`, a span between two cell centres at a time.
+def _cut_runs(body: Array, left: int, right: int, runs: Array, shares: Array) -> int:
+    """Cut the pixels from `left` to `right` into runs of at most a vector, each between two cell centres.
 
-    The last vector of a span runs over into the next, which writes those pixels again.
+    A row of `runs` is the first pixel and the cell before it, and one of `shares` is how far each pixel lies from
+    that cell to the next. Returns the number of runs.
     """
-    cell, stride, stop = body[layout.CELL], line.shape[1], left
-    per_cell, first = 1 / cell, body[layout.LEFT] + 0.5 * cell - 0.5
-    span = math.floor(min(max((left - first) * per_cell, -1.0), COLUMNS - 1.0))
-    while stop < right:
-        a, b, origin = max(span, 0), min(span + 1, COLUMNS - 1), first + span * cell
-        start, stop = stop, right if span == COLUMNS - 1 else min(max(math.ceil(origin + cell), stop), right)
-        for x in range(start, stop, LANES):
-            simd.short_loop()
-            share = count_from(x - origin) * per_cell
-            for channel in range(4):
-                value = simd.splat(claims, simd.item(claims, channel * COLUMNS + a))
-                slope = simd.item(claims, channel * COLUMNS + b) - value
-                simd.store(line, channel * stride + x, simd.fma(slope, share, value))
-        span += 1
+    cell, first, x, count = body[layout.CELL], body[layout.LEFT] + 0.5 * body[layout.CELL] - 0.5, left, 0
+    per_cell, c = 1 / cell, 0
+    while x < right:
+        while c < COLUMNS - 2 and first + (c + 1) * cell <= x:
+            c += 1
+        runs[count, 0], runs[count, 1] = x, c
+        simd.store(shares, count * LANES, clamp(count_from(x - first - c * cell) * per_cell, 0, 1))
+        x = x + LANES if c == COLUMNS - 2 else min(x + LANES, math.ceil(first + (c + 1) * cell))
+        count += 1
+    return count
+
+
+@inline
+def _stretch(claims: Array, runs: Array, shares: Array, count: int, lines: Array, line: int) -> None:
+    """Interpolate a row of claims to the pixels. A run's vector spills into the next, which writes over that."""
+    for run in range(count):
+        x, c, share = simd.item(runs, 2 * run), simd.item(runs, 2 * run + 1), simd.load(shares, run * LANES)
+        for channel in range(4):
+            before = simd.splat(claims, simd.item(claims, channel * COLUMNS + c))
+            slope = simd.item(claims, channel * COLUMNS + c + 1) - before
+            simd.store(lines, line + channel * lines.shape[2] + x, simd.fma(slope, share, before))

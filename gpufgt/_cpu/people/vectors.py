@@ -36,6 +36,19 @@ def load_bytes(typing: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def load_colors(typing: Any, array: Any, position: Any) -> Any:
+    """The red, green and blue of the uint8 pixels from byte `position` on."""
+    result = types.UniTuple(_FLOATS, 3)
+
+    def emit(e: Emitter) -> Any:
+        pixels = e.builder.load(e.address(0, e.integer(1), 3 * LANES), align=1)
+        channels = (e.shuffle(pixels, pixels, range(first, 3 * LANES, 3)) for first in range(3))
+        return e.context.make_tuple(e.builder, result, [e.builder.uitofp(each, _constant(0).type) for each in channels])
+
+    return operation(result, (array, position), emit)
+
+
+@intrinsic
 def store_bytes(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write the whole parts of lanes from 0 to 255 into a uint8 array."""
 
@@ -49,6 +62,11 @@ def store_bytes(typing: Any, array: Any, position: Any, value: Any) -> Any:
 @intrinsic
 def absolute(typing: Any, value: Any) -> Any:
     return operation(value, (value,), lambda e: e.call("fabs", e.values[0]))
+
+
+@intrinsic
+def divide(typing: Any, a: Any, b: Any) -> Any:
+    return operation(_FLOATS, (a, b), lambda e: e.builder.fdiv(e.vector(0, _FLOATS), e.vector(1, _FLOATS)))
 
 
 @intrinsic
@@ -70,6 +88,15 @@ def where_equal(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return e.builder.select(e.builder.fcmp_ordered("==", left, right), yes, no)
 
     return operation(_FLOATS, (a, b, then, otherwise), emit)
+
+
+@intrinsic
+def all_negative(typing: Any, value: Any) -> Any:
+    def emit(e: Emitter) -> Any:
+        signs = e.builder.bitcast(e.builder.fcmp_ordered("<", e.values[0], _constant(0)), ir.IntType(LANES))
+        return e.builder.icmp_unsigned("==", signs, signs.type(-1))
+
+    return operation(types.boolean, (value,), emit)
 
 
 @intrinsic
