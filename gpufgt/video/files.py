@@ -30,11 +30,15 @@ _HEAD_BYTES = 4096
 _TICKS_A_SECOND = 90_000
 _LONGEST_PAUSE_SECONDS = 3600  # an MP4 file counts the ticks between two frames in 31 bits
 _ENCODER = {
+    "preset": "superfast",
+    "bf": "0",  # with B-frames, a file of uneven times would state a wrong length
+    "colorspace": "smpte170m",  # BT.601, as in `_to_yuv`; unless told, players take a large picture for BT.709
+}
+_LARGE_PIXELS = 1280 * 720  # beyond this, those settings would keep two cores from real time
+_LARGE_ENCODER = _ENCODER | {
     "preset": "ultrafast",
     "qp": "26",  # a fixed quantiser needs no look at the frame beforehand, which would cost a quarter of the time
     "deblock": "0,0",  # the preset turns this filter off, which saves next to no time
-    "bf": "0",  # with B-frames, a file of uneven times would state a wrong length
-    "colorspace": "smpte170m",  # BT.601, as in `_to_yuv`; unless told, players take a large picture for BT.709
 }
 # From (R, G, B, 1) to BT.601's (Y, Cb, Cr).
 _TO_YUV = np.array([[65.481, 128.553, 24.966, 0], [-37.797, -74.203, 112, 0], [112, -93.786, -18.214, 0]]) / 255
@@ -138,7 +142,8 @@ class VideoWriter:
         self._durations: dict[int | None, int] = {}
         # An absolute path keeps FFmpeg from taking "12:30.mp4" for a network address.
         self._container = av.open(str(Path(path).absolute()), "w")
-        self._stream = self._container.add_stream("h264", rate=rate, options=dict(_ENCODER))
+        options = _LARGE_ENCODER if math.prod(size) > _LARGE_PIXELS else _ENCODER
+        self._stream = self._container.add_stream("h264", rate=rate, options=dict(options))
         codec = self._stream.codec_context
         codec.height, codec.width = (length + length % 2 for length in size)
         codec.pix_fmt = "yuv420p"

@@ -59,9 +59,9 @@ def _mark(picture: np.ndarray, person: Person) -> None:
         fill(row, left, line, width)
     for column in (left, right - line):
         fill(top, column, height, line)
-    for row in person.separators:
+    for row in map(round, person.separators):
         for column in (left, right - tick):
-            fill(round(row) - line // 2, column, line, tick)
+            fill(row - line // 2, column, line, tick)
 
     tag = _tag(person.identity, max(12, side // 40))
     row, column = max(top - tag.shape[0], 0), max(min(left, picture.shape[1] - tag.shape[1]), 0)

@@ -132,6 +132,7 @@ def test_a_signal_leaves_whole_output_and_says_so(
     folder, tmp_path, capsys, monkeypatch, name, owner, method, call, ends
 ):
     (folder / "23.bmp").write_bytes(b"")  # the reader may have met this, but the results end before it
+    (tmp_path / "det.txt").write_text("".join(f"{n},-1,70,20,25,60\n" for n in range(1, 25)))  # rows for every frame
     calls, original, number = count(1), getattr(owner, method), getattr(signal, name)
 
     def interrupting(*arguments, **options):
@@ -142,7 +143,7 @@ def test_a_signal_leaves_whole_output_and_says_so(
     monkeypatch.setattr(owner, method, interrupting)
     out, before = tmp_path / "out", signal.signal(number, signal.default_int_handler)
     try:
-        assert segment(folder, out, "--labels") == 130
+        assert segment(folder, out, "--labels", "--detections", tmp_path / "det.txt") == 130
     finally:
         assert signal.signal(number, before) is signal.default_int_handler
     (line,) = capsys.readouterr().err.splitlines()

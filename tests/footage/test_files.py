@@ -218,12 +218,13 @@ def test_pictures_have_true_times_only_in_an_animation(tmp_path):
     assert [Footage(tmp_path / name).is_timed for name in ("a.gif", "a.tif", "joined", ".")] == [True] + [False] * 3
 
 
-def test_colours_survive_writing_and_thin_lines_keep_theirs_on_any_column(tmp_path):
+@pytest.mark.parametrize("size", [(64, 64), (1080, 1920)])
+def test_colours_survive_writing_and_thin_lines_keep_theirs_on_any_column(tmp_path, size):
     picture = np.full((64, 64, 3), 128, np.uint8)
     picture[:32] = np.array([(255, 0, 0), (0, 255, 0), (0, 0, 255), (200, 150, 30)]).repeat(16, 0)
     picture[32:, [16, 49]] = 255, 0, 0
-    with VideoWriter(tmp_path / "a.mp4", (64, 64), 25) as writer:
-        writer.write(picture)
-    (written,) = np.array(list(Footage(tmp_path / "a.mp4")), int)
+    with VideoWriter(tmp_path / "a.mp4", size, 25) as writer:
+        writer.write(np.pad(picture, [(0, size[0] - 64), (0, size[1] - 64), (0, 0)]))
+    (written,) = (frame[:64, :64].astype(int) for frame in Footage(tmp_path / "a.mp4"))
     np.testing.assert_allclose(written[16, 8::16], picture[16, 8::16], atol=6)
     assert (written[48, [16, 49], 0] - written[48, [16, 49], 1] > 60).all()
