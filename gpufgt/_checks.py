@@ -98,6 +98,14 @@ def check_eps(eps: Any, dtype: Any = np.float64) -> float:
     return float(eps)
 
 
+def require_between(value: Any, name: str, kind: type, low: float, high: float) -> None:
+    """Raise unless `value` is a number of this `kind`, `Real` or `Integral`, from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, kind):
+        raise TypeError(f"{name} must be {'a number' if kind is Real else 'an integer'}, not {value!r}")
+    if not low <= value <= high:  # type: ignore[operator]
+        raise ValueError(f"{name} must lie from {low} to {high}, not {value}")
+
+
 def check_memory(memory: Any, default: int) -> int:
     """A user's `max_memory` in bytes, or `default` for None."""
     if memory is None:

@@ -1,127 +1,149 @@
-"""Giving a detector's boxes to the tracks that they belong to."""
+"""Correcting tracks by a detector's boxes, and believing the boxes that are left over."""
 
 import math
 from collections import deque
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from gpufgt._layouts.people import BODY, REACH_HEIGHT, REACH_X, REACH_Y
 from gpufgt._stored import stored
-from gpufgt.color.spaces import read_on_host
-from gpufgt.video.appearance import BLOB_WEIGHTS
 from gpufgt.video.device_work import DeviceWork
-from gpufgt.video.motion import Clock
-from gpufgt.video.track import USUAL_ASPECT, Sighting, Track, overlaps, share_inside
+from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective, zoom_of
+from gpufgt.video.pairing import PAIRING, assign, bodies_of, choose_pairs, find_pairs
+from gpufgt.video.sightings import Boxes
+from gpufgt.video.track import USUAL_ASPECT, Sighting, Track, overlaps
 
-MOST_PEOPLE = 1000
-
-_NOISE = np.array([0.05, 0.03, 0.05])  # a detector's error in centre and height, in body heights
-_GATE = 16.0  # of twice the negative log-likelihood of the place
-_WEAK_WEIGHT = 0.6  # towards a new person, of a box whose score is in the lowest quarter
-_HEIGHT_GATE = 0.2
-_WORST_COST = 22.0
-_WORST_LIKENESS = -2.5
 _SEARCH_REACH = (np.array([REACH_X, REACH_Y, REACH_HEIGHT]) + 1) / BODY
+_SCORES_KEPT = 500
 
 
-def check_detections(detections: Any, size: tuple[int, int]) -> np.ndarray:
-    """Rows of (left, top, width, height, score) on the host, without boxes too small or far out to use."""
-    rows = read_on_host(detections, "detections").astype(np.float64)
-    rows = np.empty((0, 5)) if rows.shape[:1] == (0,) else np.atleast_2d(rows)
-    if rows.ndim != 2 or rows.shape[1] not in (4, 5):
-        raise ValueError(f"detections must be rows of (left, top, width, height[, score]), not {rows.shape}")
-    if len(rows) > MOST_PEOPLE:
-        raise ValueError(f"detections has {len(rows):,} rows; the limit is {MOST_PEOPLE:,} a frame")
-    good = np.isfinite(rows).all(axis=1) & (rows[:, 2:4] >= 0).all(axis=1)
-    if not good.all():
-        bad = int(good.argmin())
-        raise ValueError(f"detections must be finite, with no negative size, but row {bad} is {rows[bad]}")
-    if len(rows) and 0 < rows[:, 3].max() < 1 and rows[:, :2].max() <= 1:
-        raise ValueError("detections must be in pixels, not in shares of the frame")
-    if rows.shape[1] == 4:
-        rows = np.column_stack([rows, np.ones(len(rows))])
-    return rows[[row[2] >= 1 and row[3] >= 4 and share_inside(row[:4], size) > 0.1 for row in rows.tolist()]]
+class Matching(NamedTuple):
+    """What is done with boxes, once they are paired. A score's rank is the share of recent ones below it."""
+
+    weak_rank: float = 0.25
+    """A box below this rank is weak."""
+    aspect_rate: float = 1.5
+    """The rate, a second, at which a track's shape follows that of its boxes."""
+    aspect_pull: float = 0.15
+    """Boxes swell with each stride and with bags, so their shape is drawn towards the usual by up to this share."""
+    second_box: float = 0.5
+    """A weak box with this share inside someone just detected is a second box on them."""
+    group: tuple[float, float, float] = 0.3, 0.75, 0.6
+    """A box holds a group if a track has this support, lies this far within it, and has this share of its height."""
+    sure_rank: float = 0.5
+    """From this rank on, a box that is left over becomes a person at once,"""
+    alone: float = 0.2
+    """if less than this share of it lies in someone just detected."""
+    proof_seconds: float = 0.1
+    """Any other must be found for this long, and twice at least."""
+    weak_weight: float = 0.6
+    """What the time of a weak box counts for."""
+    gap_seconds: float = 0.07
+    """For this long it may be missed meanwhile."""
+    reach: tuple[float, float] = 0.15, 2 * WALKING_SPEED
+    """How far it may move between two runs, in its heights: at once, and more for each second."""
 
 
-@stored("matcher", "_scores")
+MATCHING = Matching()
+
+
+@stored("matcher", "_scores _waiting _last_run")
 class Matcher:
     """Matches detections to tracks by place and colour. Scores count only by rank, so any scale will do."""
 
-    def __init__(self) -> None:
-        self._scores: deque[float] = deque(maxlen=500)
+    _waiting = np.empty((0, 5))
+    """For each box that is not believed yet: x, y, height, when it was last seen, and its seconds of evidence."""
+    _last_run = -math.inf
 
-    def match(self, detections: np.ndarray, tracks: list[Track], work: DeviceWork, clock: Clock) -> list[Sighting]:
-        """Arrange the tracks, then correct those that were detected. Returns the detections left over."""
-        if not len(detections):
-            work.arrange(tracks)
-            return []
-        left, top, width, height, scores = detections.T
+    def __init__(self) -> None:
+        self._scores: deque[float] = deque(maxlen=_SCORES_KEPT)
+
+    def follow_camera(self, motion: np.ndarray) -> None:
+        """Carry the boxes that wait from the last frame's pixels to this one's."""
+        waiting = self._waiting
+        centres = waiting[:, :2] @ motion[:, :2].T + motion[:, 2]
+        self._waiting = np.column_stack([centres, zoom_of(motion) * waiting[:, 2], waiting[:, 3:]])
+
+    def match(
+        self,
+        detections: np.ndarray,
+        tracks: list[Track],
+        work: DeviceWork,
+        clock: Clock,
+        perspective: Perspective,
+        size: tuple[int, int],
+    ) -> list[Track]:
+        """Arrange the tracks, then correct those that were detected. Returns new tracks, without an appearance."""
+        rules, rows, scores = MATCHING, detections[:, :4], detections[:, 4]
         self._scores.extend(scores.tolist())
-        ranked = sorted(self._scores)
-        strong, sure = scores >= ranked[len(ranked) // 4], scores >= ranked[len(ranked) // 2]
-        places = np.column_stack([left + width / 2, top + height / 2, height])
-        noise = (_NOISE * height[:, None]) ** 2 * np.where(strong, 1, 3)[:, None]
-        # Boxes swell with each stride and with bags, so their shape is drawn a little towards the usual.
-        aspects = width / height * np.clip(np.sqrt(USUAL_ASPECT * height / width), 0.85, 1.15)
+        ranks = (np.sort(self._scores).searchsorted(scores, "right") - 0.5) / max(len(self._scores), 1)
+        strong = ranks >= rules.weak_rank
+        boxes = Boxes(rows, ~strong, size)
 
         # Colours are compared for every pair that the search could bring together, so one wait serves both.
-        people, boxes, *_ = _gate(tracks, places, noise, _SEARCH_REACH)
-        means = np.zeros((len(tracks), len(places), 3), np.float32)
-        means[people, boxes] = work.arrange(tracks, (people, places[boxes]))
+        near = find_pairs(tracks, boxes, _SEARCH_REACH)
+        tried = boxes.complete(near.boxes, near.is_upper, bodies_of(tracks)[near.people])
+        means = np.zeros((len(tracks), len(rows), 3), np.float32)
+        means[near.people, near.boxes] = work.arrange(tracks, (near.people, tried[:, :3]))
 
-        free, matched = np.ones(len(detections), bool), []
-        for person, box in _assign(tracks, places, noise, means):
-            track = tracks[person]
-            axes = track.x, track.y, track.height
-            for axis, value, variance in zip(axes, places[box].tolist(), noise[box].tolist(), strict=True):
-                axis.observe(value, variance)
-            rate = clock.tick * max(1.5, 1 / (clock.now - track.born + clock.tick)) * (1 - track.cover)
-            track.aspect += min(rate, 1.0) * (float(aspects[box]) - track.aspect)
-            track.mark_seen(clock.now)
-            track.detected = clock.now
-            free[box] = False
-            matched.append(track.box)
+        people, found, is_upper, *_ = choose_pairs(tracks, boxes, means)
+        matched = [tracks[person] for person in people]
+        bodies, is_cut = boxes.complete(found, is_upper, bodies_of(matched)), boxes.cuts[found].any(axis=1) | is_upper
+        for match in zip(matched, bodies.tolist(), boxes.noise[found].tolist(), is_cut.tolist(), strict=True):
+            _correct(*match, clock.now)
+        for _, y, height, _ in bodies[~is_cut & ~boxes.is_broad[found]].tolist():
+            perspective.note_person(y + height / 2, height)
 
         # Detectors often put a second, weaker box on someone whom they have found already.
-        inside = overlaps(detections[:, :4], np.array(matched)).max(axis=1, initial=0)
+        inside = overlaps(rows, np.array([track.box for track in matched])).max(axis=1, initial=0)
+        free = strong | (inside < rules.second_box)
+        free[found] = False
         # They also draw one box round two people who overlap.
-        plain = np.array([track.box for track in tracks if track.support > 0.3]).reshape(-1, 4)
-        free &= ~((overlaps(plain, detections[:, :4]) > 0.75) & (plain[:, 3:] > 0.6 * height)).any(axis=0)
-        weights = np.where(strong, 1.0, _WEAK_WEIGHT)
-        weights[(sure & (inside < 0.2)) | (strong & (clock.frames == 1))] = math.inf
-        rows = np.column_stack([places, aspects * height, weights])
-        return [Sighting(*row) for row in rows[free & (strong | (inside < 0.5))].tolist()]
+        support, share_inside, share_of_height = rules.group
+        plain = np.array([track.box for track in tracks if track.support > support]).reshape(-1, 4)
+        free &= ~((overlaps(plain, rows) > share_inside) & (plain[:, 3:] > share_of_height * rows[:, 3])).any(axis=0)
+        at_once = ((ranks >= rules.sure_rank) & (inside < rules.alone)) | (strong & (clock.frames == 1))
+        weights = np.where(at_once, np.inf, np.where(strong, 1, rules.weak_weight))
+        return self._admit(boxes.strangers(free, perspective), weights[free], clock)
+
+    def _admit(self, bodies: np.ndarray, weights: np.ndarray, clock: Clock) -> list[Track]:
+        """Tracks for those of the boxes left over that have now been found for long enough."""
+        rules, waiting = MATCHING, self._waiting
+        rest, self._last_run = clock.now - self._last_run, clock.now
+        evidence, velocities = weights * min(rest, rules.proof_seconds / 2), {}
+        seconds = clock.now - waiting[:, 3]
+        offsets = bodies[:, None, :3] - waiting[:, :3]
+        reach = (rules.reach[0] + rules.reach[1] * seconds) * bodies[:, 2:3]
+        nearness = np.maximum(1 - np.hypot(offsets[..., 0], offsets[..., 1]) / reach, 0)
+        stays = seconds < rules.gap_seconds
+        for body, earlier in zip(
+            *assign(nearness * (np.abs(offsets[..., 2]) < PAIRING.height_gate * bodies[:, 2:3])), strict=True
+        ):
+            evidence[body] += waiting[earlier, 4]
+            velocities[body] = tuple((offsets[body, earlier, :2] * clock.tick / seconds[earlier]).tolist())
+            stays[earlier] = False
+        proven = evidence >= rules.proof_seconds
+        rows = np.column_stack([bodies[:, :3], np.full(len(bodies), clock.now), evidence])
+        self._waiting = np.concatenate([waiting[stays], rows[~proven]])
+        return [
+            Track(Sighting(x, y, height, height * _usual(width / height)), velocities.get(index), clock.now, clock.tick)
+            for index, (x, y, height, width) in enumerate(bodies.tolist())
+            if proven[index]
+        ]
 
 
-def _gate(tracks: list[Track], places: np.ndarray, noise: np.ndarray, slack: Any = 0) -> tuple[np.ndarray, ...]:
-    """The pairs of a track and a box that are near enough, with the distance and the three variances of each.
-
-    The tracks may first move by `slack` body heights along each axis.
-    """
-    states = np.array([(*t.place, t.x.variance, t.y.variance, t.height.variance) for t in tracks]).reshape(-1, 1, 6)
-    offsets = np.maximum(np.abs(states[..., :3] - places) - slack * states[..., 2:3], 0)
-    # Whatever its place, a box of quite another height is on someone nearer or farther.
-    same_size = offsets[..., 2] < _HEIGHT_GATE * places[:, 2] + 2 * np.sqrt(states[..., 5])
-    variances = states[..., 3:] + noise
-    distances = 5 * np.log1p(offsets**2 / (4 * variances)).sum(axis=2)  # Student's t, for clipped boxes
-    pairs = np.nonzero((distances < _GATE) & same_size)
-    return *pairs, distances[pairs], variances[pairs]
+def _usual(aspect: float) -> float:
+    return aspect * min(max((USUAL_ASPECT / aspect) ** 0.5, 1 - MATCHING.aspect_pull), 1 + MATCHING.aspect_pull)
 
 
-def _assign(tracks: list[Track], places: np.ndarray, noise: np.ndarray, means: np.ndarray) -> list[tuple[int, int]]:
-    """Pairs of a track and a detection, with the least total cost. `means` are of each pair's log-likelihoods."""
-    people, boxes, distance, variances = _gate(tracks, places, noise)
-    if not len(people):
-        return []
-    typical = np.array([track.appearance.typical for track in tracks])
-    likeness = np.minimum((means[people, boxes] - typical[people]) @ BLOB_WEIGHTS, 0)
-    # A track that could be anywhere pays for it, or it would take boxes from those that are sure.
-    vagueness = np.log(variances / (0.05 * places[boxes, 2:]) ** 2).sum(axis=1)
-    plausible = (likeness > _WORST_LIKENESS) | (distance < 4)
-    costs = np.full(means.shape[:2], _WORST_COST)
-    costs[people, boxes] = np.where(
-        plausible, np.minimum(distance + vagueness - 3 * likeness, _WORST_COST), _WORST_COST
-    )
-    return [(p, b) for p, b in zip(*linear_sum_assignment(costs), strict=True) if costs[p, b] < _WORST_COST]
+def _correct(track: Track, body: list[float], variances: list[float], is_cut: bool, now: float) -> None:
+    """Take in a detection of this (x, y, height, width)."""
+    for axis, value, variance in zip((track.x, track.y, track.height), body[:3], variances, strict=True):
+        axis.observe(value, variance)
+    if not is_cut:
+        rest = now - max(track.detected, track.born)
+        rate = rest * max(MATCHING.aspect_rate, 1 / (now - track.born + rest)) * (1 - track.cover)
+        track.aspect += min(rate, 1 / 2) * (_usual(body[3] / body[2]) - track.aspect)
+    track.mark_seen(now)
+    track.detected = now

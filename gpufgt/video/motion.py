@@ -2,15 +2,48 @@
 
 import math
 from collections import deque
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpufgt._checks import require_between
 from gpufgt._stored import stored
 
 WALKING_SPEED = 0.8
 """Body heights a second: 1.4 m/s for someone 1.75 m tall."""
 
 _SHORTEST_TICK, _LONGEST_TICK = 1e-3, 60.0  # seconds: frames with one time stay apart, and variances stay finite
+_LATEST_TIME = 1e11  # seconds; later than any date, and earlier than a date given in milliseconds
+
+
+class Pace(NamedTuple):
+    """How the frame rate is guessed when no one gives it."""
+
+    first_rate: float = 15.0
+    """Frames a second, until someone has walked."""
+    rates: tuple[float, float] = 4.0, 40.0
+    """The guess stays between these."""
+    walked: tuple[float, float] = 0.3, 30.0
+    """The body heights of walking that the first guess is worth, and that are remembered."""
+    least_speed: float = 0.25
+    """Anyone slower than this share of a walker's speed is left out."""
+
+
+class Fitting(NamedTuple):
+    """How the line of heights is fitted. Errors are shares of the height."""
+
+    kept: int = 300
+    """The sightings remembered."""
+    fewest: int = 20
+    """The new sightings between two fits, or a quarter of those remembered if that is more."""
+    least_scatter: float = 0.05
+    """People differ in height by at least this much. It also steadies the slope when all stand on one row."""
+    drift: float = 0.03
+    """The error of the line, for each standard deviation that a row lies from those seen."""
+
+
+PACE, FITTING = Pace(), Fitting()
 
 
 def move_point(motion: np.ndarray, x: float, y: float) -> tuple[float, float]:
@@ -22,6 +55,10 @@ def move_point(motion: np.ndarray, x: float, y: float) -> tuple[float, float]:
 def zoom_of(motion: np.ndarray) -> float:
     """By what factor that motion stretches upright things."""
     return math.hypot(*motion[:, 1].tolist())
+
+
+def _bounded(tick: float) -> float:
+    return min(max(tick, _SHORTEST_TICK), _LONGEST_TICK)
 
 
 @stored("estimate", "value variance rate rate_variance covariance")
@@ -75,18 +112,25 @@ class Clock:
     def __init__(self, fps: float | None = None) -> None:
         self.frames = 0
         self.now = 0.0
-        self.tick = 1 / (fps or 15)
+        self.tick = _bounded(1 / (fps or PACE.first_rate))
         """The seconds since the last frame."""
-        self._walked = 0.3
+        self._walked = PACE.walked[0]
         self._is_guessed = fps is None
+
+    def check_time(self, time: Any) -> float | None:
+        """The next frame's `time` in seconds, if it has one."""
+        if time is None:
+            return None
+        require_between(time, "time", Real, -_LATEST_TIME, _LATEST_TIME)
+        if self._latest_time is not None and time < self._latest_time:
+            raise ValueError(f"time is {time}, but the last frame's was {self._latest_time}; it may not run back")
+        return float(time)
 
     def next_tick(self, time: float | None) -> float:
         """The seconds from the last frame to one that has this `time`, or none."""
         if time is None or self._latest_time is None:
             return self.tick
-        if time < self._latest_time:
-            raise ValueError(f"time is {time}, but an earlier frame's was {self._latest_time}; it may not run back")
-        return min(max(time - self._latest_time, _SHORTEST_TICK), _LONGEST_TICK)
+        return _bounded(time - self._latest_time)
 
     def advance(self, time: float | None) -> None:
         """Start the next frame."""
@@ -99,12 +143,12 @@ class Clock:
     def note_step(self, step: float) -> None:
         """Learn from someone who moved `step` body heights in a frame.
 
-        The mean is over the last 30 heights walked and not over time, so those who stand do not slow it.
+        The mean is over the last heights walked and not over time, so those who stand do not slow it.
         """
-        if self._is_guessed and step > 0.25 * WALKING_SPEED * self.tick:
-            self._walked = min(self._walked + step, 30.0)
+        if self._is_guessed and step > PACE.least_speed * WALKING_SPEED * self.tick:
+            self._walked = min(self._walked + step, PACE.walked[1])
             tick = self.tick + (step / WALKING_SPEED - self.tick) * step / self._walked
-            self.tick = min(max(tick, 1 / 40), 1 / 4)
+            self.tick = min(max(tick, 1 / PACE.rates[1]), 1 / PACE.rates[0])
 
 
 @stored("perspective", "_seen _unfitted _fit")
@@ -112,7 +156,7 @@ class Perspective:
     """How tall people look across the frame. On level ground that is linear in the row of the feet."""
 
     def __init__(self) -> None:
-        self._seen: deque[tuple[float, float]] = deque(maxlen=300)
+        self._seen: deque[tuple[float, float]] = deque(maxlen=FITTING.kept)
         self._unfitted = 0
         self._fit: tuple[float, float, float, float, float] | None = None
 
@@ -120,7 +164,7 @@ class Perspective:
         """Learn from someone who is in full view."""
         self._seen.append((feet, height))
         self._unfitted += 1
-        if self._unfitted >= max(20, len(self._seen) // 4):
+        if self._unfitted >= max(FITTING.fewest, len(self._seen) // 4):
             self._refit()
 
     def follow_camera(self, motion: np.ndarray, column: float) -> None:
@@ -137,8 +181,16 @@ class Perspective:
             return None
         usual_feet, usual_height, slope, scatter, row_spread = self._fit
         height = usual_height + slope * (feet - usual_feet)
-        doubt = math.hypot(max(scatter, 0.05 + 1 / len(self._seen)), 0.03 * (feet - usual_feet) / row_spread)
+        scatter = max(scatter, FITTING.least_scatter + 1 / len(self._seen))
+        doubt = math.hypot(scatter, FITTING.drift * (feet - usual_feet) / row_spread)
         return (height, doubt) if height > 4 else None
+
+    def misfit(self, feet: float, height: float) -> float:
+        """How far, as a log, `height` is from that of someone whose feet are at this row; 0 while that is unknown."""
+        if self._fit is None:
+            return 0.0
+        usual_feet, usual_height, slope, *_ = self._fit
+        return abs(math.log(height / max(usual_height + slope * (feet - usual_feet), 1)))
 
     def _refit(self) -> None:
         feet, heights = map(np.array, zip(*self._seen, strict=True))
@@ -147,10 +199,11 @@ class Perspective:
             weights /= weights.sum()
             usual_feet, usual_height = float(weights @ feet), float(weights @ heights)
             rows = feet - usual_feet
-            variance = weights @ rows**2 + (0.05 * usual_height) ** 2
+            variance = weights @ rows**2 + (FITTING.least_scatter * usual_height) ** 2
             slope = max(float(weights @ (rows * heights) / variance), 0.0)
             errors = heights / np.maximum(usual_height + slope * rows, 1) - 1
             ranked = np.sort(np.abs(errors))  # a tenth of the time of np.median
+            # The median error, as a standard deviation that is never zero.
             scatter = 0.75 * float(ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) + 0.01
             weights = (1 + (errors / (2 * scatter)) ** 2) ** -2
         self._fit, self._unfitted = (usual_feet, usual_height, slope, scatter, math.sqrt(variance)), 0

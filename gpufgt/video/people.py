@@ -2,30 +2,32 @@
 
 import math
 from collections.abc import Callable
+from itertools import compress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpufgt._arrays import Array, as_array, like, to_host
+from gpufgt._arrays import Array, as_array, like
+from gpufgt._checks import require_between
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._eager import eager
 from gpufgt._layouts.people import Trust
 from gpufgt._stored import public
-from gpufgt.video import unaided
+from gpufgt.video import aided, unaided
 from gpufgt.video.appearance import Appearance
 from gpufgt.video.arrivals import Arrivals
 from gpufgt.video.background import BackgroundModel, View, check_frame, video_workload
 from gpufgt.video.device_work import DeviceWork, reach_of
-from gpufgt.video.matching import MOST_PEOPLE, Matcher, check_detections
+from gpufgt.video.ignored import IgnoredArea
+from gpufgt.video.matching import Matcher
 from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective
 from gpufgt.video.results import Person, Segmentation
 from gpufgt.video.roster import Roster
+from gpufgt.video.sightings import MOST_PEOPLE, check_detections
 from gpufgt.video.track import Entrant, Track, clip_box, overlaps
 
-# People bring a detector where masks are poor, as in crowds, so with one the colours count for more.
-_WITH_DETECTOR = Trust(sharpness=10.0, camouflage=0.7, ghost=1.0, keep=3.0, fill=0.5)
-_SAMPLING_SECONDS = 0.6
-_DETECTOR_SECONDS = 2.0  # for this long after a detector has spoken, only it brings in new people
+_MOST_RATE = 1e6
 _NO_BACKGROUND = "the camera moves too much for a background to be modelled, and there are no detections"
 
 
@@ -34,22 +36,23 @@ class _Help(NamedTuple):
 
     mask: bool
     detector: bool
+    is_modelled: bool
 
     @property
     def trust(self) -> Trust:
-        trust = _WITH_DETECTOR if self.detector else unaided.TRUST
+        trust = (aided.TRUST if self.is_modelled else aided.TRUST_WITHOUT_MASK) if self.detector else unaided.TRUST
         return trust._replace(keep=math.inf, fill=math.inf) if self.mask else trust
 
     @property
     def gap_weight(self) -> float:
         """How much pixels near the spine that the mask missed count as samples of a person's colours."""
-        return 0.3 if self.detector and not self.mask else 0.0
+        return aided.AID.gap_weight if self.detector and not self.mask else 0.0
 
 
 @public(
     "gpufgt.video",
     "_background _device _size _clock _perspective _roster _arrivals _matcher _last_detections "
-    "_detector _detector_rate _ignore",
+    "_detector _detector_rate _ignored",
 )
 class PeopleSegmenter:
     """Follows upright people through a video, and labels each one's head, torso and bottom.
@@ -73,7 +76,7 @@ class PeopleSegmenter:
 
     _detector: Callable[[Any], Any] | None = None
     _detector_rate = 6.0
-    _ignore: np.ndarray | None = None
+    _ignored: IgnoredArea | None = None
 
     def __init__(
         self,
@@ -90,11 +93,14 @@ class PeopleSegmenter:
             raise TypeError(f"background must be a BackgroundModel, not {type(background).__name__}")
         if detector is not None and not callable(detector):
             raise TypeError(f"detector must be a function of a frame, such as video.Detector(), not {detector!r}")
+        require_between(detector_rate, "detector_rate", Real, 1 / _MOST_RATE, math.inf)
+        if fps is not None:
+            require_between(fps, "fps", Real, 1 / _MOST_RATE, _MOST_RATE)
         self._background, self._device = background, device
         self._detector, self._detector_rate = detector, float(detector_rate)
-        self._ignore = None if ignore is None else to_host(as_array(ignore, "ignore")) != 0
+        self._ignored = None if ignore is None else IgnoredArea(_check_mask(ignore, "ignore"))
         self._size = (0, 0)
-        self._clock, self._perspective = Clock(fps), Perspective()
+        self._clock, self._perspective = Clock(None if fps is None else float(fps)), Perspective()
         self._roster, self._arrivals, self._matcher = Roster(), Arrivals(), Matcher()
         self._last_detections = -math.inf
 
@@ -119,20 +125,17 @@ class PeopleSegmenter:
         size = pixels.shape[0], pixels.shape[1]
         if self._clock.frames and size != self._size:
             raise ValueError(f"frame has (height, width) {size}, but the earlier frames had {self._size}")
-        tick = self._clock.next_tick(time)
-        given_mask = None if foreground is None else _check_foreground(foreground, size)
-        rested = self._clock.now + 1.5 * tick - self._last_detections
-        if detections is None and self._detector is not None and rested * self._detector_rate >= 1:
-            detections = self._detector(frame)
-        boxes = None if detections is None else check_detections(detections, size)
+        if self._ignored and self._ignored.mask.shape != size:
+            raise ValueError(f"ignore must have the frame's (height, width) {size}, not {self._ignored.mask.shape}")
+        time = self._clock.check_time(time)
+        given_mask = None if foreground is None else _check_mask(foreground, "foreground", size)
+        boxes = self._find_boxes(frame, detections, time, size)
         device = choose_device(self._device, frame, workload=video_workload(size))
         with device.scope(frame, foreground):
             transfers = device.people.start_transfers()
             try:
                 uploaded = transfers.send(pixels)
-                view = (
-                    self._look(uploaded, device) if given_mask is None else View(transfers.send(given_mask), None, True)
-                )
+                view = self._look(uploaded, None if given_mask is None else transfers.send(given_mask), device)
                 self._size, self._device = size, device
                 given = self._start_frame(view, time, given_mask is not None, boxes is not None)
                 problem = None if view.is_modelled or given.detector else _NO_BACKGROUND
@@ -140,19 +143,38 @@ class PeopleSegmenter:
                     self._roster.dismiss()
                 work = DeviceWork(pixels, uploaded, view.mask, given.trust, device, transfers)
                 if not given.detector or (boxes is not None and len(boxes)):  # someone may arrive
-                    work.share_mask(given_mask)
+                    work.share_mask(None if self._ignored else given_mask)
                 (identities, parts), people = self._step(work, boxes, given)
+                for labels in (identities, parts) if people else ():
+                    if self._ignored:  # clear colours are labelled outside the mask too
+                        labels *= self._ignored.heeded(labels, device)
             finally:
                 transfers.wait()
             return Segmentation(like(identities, frame), like(parts, frame), people, problem)
 
-    def _look(self, pixels: Array, device: Device) -> View:
-        self._background = self._background or BackgroundModel(device=device)
-        now, tick = self._clock.now, self._clock.tick
-        self._background._hold(
-            [reach_of(track) for track in self._roster.present if track.is_standing_person(now, tick)]
-        )
-        return self._background._observe(pixels, device)
+    def _find_boxes(self, frame: Any, detections: Any, time: float | None, size: tuple[int, int]) -> np.ndarray | None:
+        """The caller's detections, or the detector's if this is the frame nearest to its next run."""
+        rested = self._clock.now + 1.5 * self._clock.next_tick(time) - self._last_detections
+        if detections is None and self._detector is not None and rested * self._detector_rate >= 1:
+            detections = self._detector(frame)
+            if detections is None:
+                raise TypeError("detector returned None; it must return rows of boxes, or no rows if it finds no one")
+        if detections is None:
+            return None
+        boxes = check_detections(detections, size)
+        return boxes[~self._ignored.holds(boxes[:, :4])] if self._ignored else boxes
+
+    def _look(self, pixels: Array, given_mask: Array | None, device: Device) -> View:
+        if given_mask is None:
+            self._background = self._background or BackgroundModel(device=device)
+            now, tick = self._clock.now, self._clock.tick
+            self._background._hold(
+                [reach_of(track) for track in self._roster.present if track.is_standing_person(now, tick)]
+            )
+            view = self._background._observe(pixels, device)
+        else:
+            view = View(given_mask, None, True)
+        return view._replace(mask=view.mask & self._ignored.heeded(view.mask, device)) if self._ignored else view
 
     def _start_frame(self, view: View, time: float | None, has_mask: bool, has_detections: bool) -> _Help:
         self._clock.advance(time)
@@ -160,32 +182,31 @@ class PeopleSegmenter:
             self._roster.follow_camera(view.motion)
             self._arrivals.follow_camera(view.motion)
             self._perspective.follow_camera(view.motion, self._size[1] / 2)
+            self._matcher.follow_camera(view.motion)
         if has_detections:
             self._last_detections = self._clock.now
-        is_recent = self._clock.now - self._last_detections < _DETECTOR_SECONDS
-        return _Help(has_mask, is_recent or self._detector is not None)
+        is_recent = self._clock.now - self._last_detections < aided.AID.seconds
+        return _Help(has_mask, is_recent or self._detector is not None, view.is_modelled)
 
     def _step(
         self, work: DeviceWork, detections: np.ndarray | None, given: _Help
     ) -> tuple[tuple[Array, Array], tuple[Person, ...]]:
         clock, roster = self._clock, self._roster
         for track in roster.present:
-            track.predict(clock, self._perspective)
+            track.predict(clock, None if given.detector else self._perspective)
 
         entrants: list[Entrant] = []
         if detections is not None:
-            sightings = self._matcher.match(detections, roster.present, work, clock)
-            entrants = [Entrant(track, []) for track in self._arrivals.admit(sightings, clock, must_move=False)]
+            found = self._matcher.match(detections, roster.present, work, clock, self._perspective, self._size)
+            entrants = [Entrant(track, []) for track in found]
         else:
             work.arrange(roster.present)
             if given.detector:
-                for track in roster.present:
-                    if track.support > 0.15:
-                        track.mark_seen(clock.now)
+                aided.mark_seen(roster.present, self._last_detections, clock)
             else:
                 unaided.mark_seen(roster.present, work.host_mask, clock, trusted=given.mask)
         self._study_scene(given)
-        roster.retire(clock, self._size, detected=detections is not None)
+        roster.retire(clock, self._size, last_run=self._last_detections if given.detector else None)
         shown = roster.shown(clock, self._size)
         if not given.detector:
             entrants = unaided.find_entrants(
@@ -193,10 +214,11 @@ class PeopleSegmenter:
             )
 
         # Those already here are captured before anyone enters, so that the two need not wait for each other.
+        shown = self._heeded(shown)
         people, due = _describe(shown, self._size), self._due(shown, given)
         captured = work.capture(due, shown) if due else ((), ())
         if self._welcome(entrants[: MOST_PEOPLE - len(roster.present)], work, given):
-            shown = roster.shown(clock, self._size)
+            shown = self._heeded(roster.shown(clock, self._size))
             people = _describe(shown, self._size)
         labels = work.deliver(shown)
         for track, colors, marks in zip(due, *captured, strict=True):
@@ -206,15 +228,26 @@ class PeopleSegmenter:
                 track.aspect += 0.2 * (track.appearance.measure_width(marks) - track.aspect)
         return labels, people
 
+    def _heeded(self, tracks: list[Track]) -> list[Track]:
+        """Those who are not in the ignored area. Anyone who walks through it is followed, but not reported."""
+        if not self._ignored:
+            return tracks
+        return list(compress(tracks, ~self._ignored.holds([track.box for track in tracks])))
+
     def _study_scene(self, given: _Help) -> None:
-        """Learn the pace and the perspective from those who are plainly seen."""
+        """Learn the pace from those who are plainly seen, and the perspective too unless boxes give it."""
         clock = self._clock
         for track in self._roster.present:
-            is_proven = clock.now - track.born > 0.4 if given.detector else unaided.shows_perspective(track)
-            if track.seen == clock.now and is_proven:
+            if track.seen == clock.now and (aided.shows_pace if given.detector else unaided.shows_perspective)(track):
                 clock.note_step(step := track.step())
                 walking = step > 0.4 * WALKING_SPEED * clock.tick
-                if walking and track.cover < 0.05 and track.support > 0.35 and track.share_inside(self._size) > 0.99:
+                if (
+                    not given.detector
+                    and walking
+                    and track.cover < 0.05
+                    and track.support > 0.35
+                    and track.share_inside(self._size) > 0.99
+                ):
                     self._perspective.note_person(track.y.value + track.height.value / 2, track.height.value)
 
     def _welcome(self, entrants: list[Entrant], work: DeviceWork, given: _Help) -> bool:
@@ -236,23 +269,19 @@ class PeopleSegmenter:
 
     def _due(self, shown: list[Track], given: _Help) -> list[Track]:
         """Whose colours to recapture: of those who are alone, or who were detected with no one in front."""
-        now = self._clock.now
-        return [
-            track
-            for track in shown
-            if track.seen == now
-            and now - track.sampled > min(_SAMPLING_SECONDS, (now - track.born) / 3)
-            and (track.visibility > 0.75 if given.detector else unaided.shows_colors(track))
-        ]
+        now, shows_colors = self._clock.now, aided.shows_colors if given.detector else unaided.shows_colors
+        return [track for track in shown if track.seen == now and track.is_due(now) and shows_colors(track)]
 
 
-def _check_foreground(foreground: Any, size: tuple[int, int]) -> Array:
-    with device_of(foreground).scope(foreground):
-        mask = as_array(foreground, "foreground")
-        if mask.shape != size:
-            raise ValueError(f"foreground must have the frame's (height, width) {size}, not {mask.shape}")
+def _check_mask(value: Any, name: str, size: tuple[int, int] | None = None) -> Array:
+    with device_of(value).scope(value):
+        mask = as_array(value, name)
+        if size is not None and mask.shape != size:
+            raise ValueError(f"{name} must have the frame's (height, width) {size}, not {mask.shape}")
+        if mask.ndim != 2:
+            raise ValueError(f"{name} must be (height, width), not {mask.shape}")
         if mask.dtype.kind == "f" and bool(((mask != 0) & (mask != 1) & (mask != 255)).any()):
-            raise ValueError("a float foreground must hold only 0 and 1; threshold it first, as in `mask > 0.5`")
+            raise ValueError(f"a float {name} must hold only 0 and 1; threshold it first, as in `mask > 0.5`")
         return mask if mask.dtype == bool else mask != 0
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +10,63 @@ from gpufgt._stored import stored
 from gpufgt.video.motion import Clock
 from gpufgt.video.track import Track
 
-_REMEMBERED = 64  # people who have gone
-_COVERED = 0.4  # the overlap with others that explains why someone is not seen
-_PATIENCE_COVERED, _PATIENCE_OPEN = 3.0, 1.5  # seconds unseen before a track is given up
-_PATIENCE_DOUBLED = 1.5
-_VAGUEST = 0.1  # the spread of a hidden person's place, in body heights, beyond which no box is given
-# The least likeness for someone who reappears where they were lost, and for someone who does anywhere.
-# Many people dress alike, so the second must also stand out from everyone else known.
-_LIKENESS_NEARBY, _LIKENESS_ANYWHERE, _LIKENESS_LEAD = -1.3, -0.6, 0.5
+
+class Presence(NamedTuple):
+    """For how long someone who is not seen is kept, and shown. Times are in seconds, and lengths in body heights."""
+
+    supported: float = 0.3
+    """With this much support, their colours are still there."""
+    covered: float = 0.4
+    """With this much overlap, someone else hides them."""
+    patience: tuple[float, float] = 3.0, 1.5
+    """Until the track is given up: if they are supported or covered, and if not."""
+    grace: tuple[float, float, float] = 2.0, 1.2, 0.2
+    """Until the box is withheld: if they are supported, if covered, and if neither."""
+    least_grace: float = 0.1
+    """No one is shown for longer than they were seen, and this much. At the frame's edge they get only this,"""
+    inside: tuple[float, float, float] = 0.97, 0.7, 0.3
+    """with less of their box in the frame than the first share. Below the second, none; below the third, they left."""
+    vaguest: float = 0.1
+    """The spread of their place beyond which no box is given."""
+    least_wholeness: float = -0.75
+    """A track that has been only a part of a shape for this long is a bag or a head, and is forgotten."""
+
+
+class Doubling(NamedTuple):
+    """When two tracks are on one body. Lengths are in the heights of the better one."""
+
+    cover: float = 0.2
+    """Each overlaps someone by this much,"""
+    offsets: tuple[float, float] = 0.13, 0.4
+    """their centres are this near, across and down,"""
+    least_height: float = 0.6
+    """and the worse is no child at the other's knee."""
+    seconds: tuple[float, float] = 0.5, 1.5
+    """After this long the worse is not shown, and after this long it is given up."""
+
+
+class Recognition(NamedTuple):
+    """When a newcomer is someone known. Likeness is that of `Appearance.likeness`, and lengths are in body heights."""
+
+    remembered: int = 64
+    """The people who have gone that are kept."""
+    nearby: float = -1.3
+    """The least likeness for someone who reappears where they were lost,"""
+    per_height: float = 0.3
+    """and how it rises with the distance."""
+    anywhere: float = -0.6
+    """The least likeness for someone who reappears anywhere else. Many people dress alike,"""
+    lead: float = 0.5
+    """so it must also beat that of everyone else known by this much."""
+    reach: tuple[float, float, float] = 0.4, 0.5, 1.4
+    """How far is nearby: at once, more for each second unseen, and at most."""
+    growth: tuple[float, float] = 0.3, 0.05
+    """How far the log of the height may have changed: at once, and more for each second."""
+    longest_seconds: float = 15.0
+    """After this long, no place is nearby."""
+
+
+PRESENCE, DOUBLING, RECOGNITION = Presence(), Doubling(), Recognition()
 
 
 @stored("roster", "present _gone _issued")
@@ -25,7 +75,7 @@ class Roster:
 
     def __init__(self) -> None:
         self.present: list[Track] = []
-        self._gone: deque[Track] = deque(maxlen=_REMEMBERED)
+        self._gone: deque[Track] = deque(maxlen=RECOGNITION.remembered)
         self._issued = 0
 
     def follow_camera(self, motion: np.ndarray) -> None:
@@ -38,37 +88,25 @@ class Roster:
         self._gone.extend(self.present)
         self.present = []
 
-    def retire(self, clock: Clock, size: tuple[int, int], *, detected: bool) -> None:
-        """Give up those who have left the frame, been unseen too long, or settled on another's body."""
-        self._time_doubles(clock, detected)
+    def retire(self, clock: Clock, size: tuple[int, int], *, last_run: float | None) -> None:
+        """Give up those who have left the frame, been unseen too long, or settled on another's body.
+
+        `last_run` is when a detector last ran, if one is helping.
+        """
+        self._time_doubles(clock, last_run is not None)
         staying: list[Track] = []
         for track in self.present:
-            unseen = clock.now - track.seen
-            excused = track.cover > _COVERED or track.support > 0.3
-            left = track.share_inside(size) < 0.3 and not (detected and unseen == 0)
-            lost = unseen > (_PATIENCE_COVERED if excused else _PATIENCE_OPEN)
-            if track.wholeness > -0.75:  # a bag or a head is not worth remembering
-                (self._gone if left or lost or track.doubled > _PATIENCE_DOUBLED else staying).append(track)
+            is_excused = track.cover > PRESENCE.covered or track.support > PRESENCE.supported
+            is_lost = clock.now - track.seen > PRESENCE.patience[0 if is_excused else 1]
+            has_left = track.share_inside(size) < PRESENCE.inside[2] and track.detected != last_run
+            if track.wholeness > PRESENCE.least_wholeness:
+                (self._gone if has_left or is_lost or track.doubled > DOUBLING.seconds[1] else staying).append(track)
         self.present = staying
 
     def shown(self, clock: Clock, size: tuple[int, int]) -> list[Track]:
         """Those who are seen, or whose place can still be vouched for, from front to back."""
-
-        def is_shown(track: Track) -> bool:
-            unseen = clock.now - track.seen
-            if track.doubled > _PATIENCE_DOUBLED / 3:
-                return False
-            if unseen == 0:
-                return True
-            if track.x.variance > (_VAGUEST * track.height.value) ** 2:
-                return False
-            grace = 2.0 if track.support > 0.3 else 1.2 if track.cover > _COVERED else 0.2
-            inside = track.share_inside(size)
-            if inside < 0.97:  # someone missed at the frame's edge has most likely gone
-                grace = 0.1 if inside > 0.7 else 0.0
-            return unseen < min(grace, track.seen - track.born + 0.1)
-
-        return sorted(filter(is_shown, self.present), key=lambda track: -track.nearness)
+        shown = (track for track in self.present if _is_shown(track, clock.now - track.seen, size))
+        return sorted(shown, key=lambda track: -track.nearness)
 
     def welcome(self, newcomer: Track, pieces: list[Track], clock: Clock, size: tuple[int, int]) -> None:
         """Add a track in place of `pieces`, if any, which each followed a part of the same body.
@@ -100,26 +138,43 @@ class Roster:
             if track.seen == clock.now:
                 continue
             distance = _detour(track, newcomer, clock.now - track.seen)
-            if distance is not None and track.share_inside(size) > 0.5:
-                margin = score - _LIKENESS_NEARBY - 0.3 * distance
+            if distance is not None and track.share_inside(size) > 1 / 2:
+                margin = score - RECOGNITION.nearby - RECOGNITION.per_height * distance
             else:
-                margin = min(score - _LIKENESS_ANYWHERE, score - runner_up - _LIKENESS_LEAD)
+                margin = min(score - RECOGNITION.anywhere, score - runner_up - RECOGNITION.lead)
             if margin > best_margin:
                 best, best_margin = track, margin
         return best
 
     def _time_doubles(self, clock: Clock, detected: bool) -> None:
-        crowded = [track for track in self.present if track.cover > 0.2]
+        crowded = [track for track in self.present if track.cover > DOUBLING.cover]
         if len(crowded) < 2:
-            doubles = []
+            doubles = set()
         else:
             x, y, height = np.array([track.place for track in crowded]).T
-            claim = np.array([track.seen if detected else track.support for track in crowded])
-            together = (np.abs(x[:, None] - x) < 0.13 * height) & (np.abs(y[:, None] - y) < 0.4 * height)
-            weaker = together & (claim[:, None] < claim) & (height[:, None] > 0.6 * height)
-            doubles = [crowded[index] for index in np.flatnonzero(weaker.any(axis=1))]
+            claim = np.array([track.detected if detected else track.support for track in crowded])
+            across, down = DOUBLING.offsets
+            together = (np.abs(x[:, None] - x) < across * height) & (np.abs(y[:, None] - y) < down * height)
+            weaker = together & (claim[:, None] < claim) & (height[:, None] > DOUBLING.least_height * height)
+            doubles = {crowded[index] for index in np.flatnonzero(weaker.any(axis=1))}
         for track in self.present:
             track.doubled = max(track.doubled + (clock.tick if track in doubles else -clock.tick), 0.0)
+
+
+def _is_shown(track: Track, unseen: float, size: tuple[int, int]) -> bool:
+    rules = PRESENCE
+    if track.doubled > DOUBLING.seconds[0]:
+        return False
+    if unseen == 0:
+        return True
+    if track.x.variance > (rules.vaguest * track.height.value) ** 2:
+        return False
+    grace = rules.grace[0 if track.support > rules.supported else 1 if track.cover > rules.covered else 2]
+    if (inside := track.share_inside(size)) < rules.inside[
+        0
+    ]:  # someone missed at the frame's edge has most likely gone
+        grace = rules.least_grace if inside > rules.inside[1] else 0.0
+    return unseen < min(grace, track.seen - track.born + rules.least_grace)
 
 
 def _detour(track: Track, newcomer: Track, seconds: float) -> float | None:
@@ -127,5 +182,6 @@ def _detour(track: Track, newcomer: Track, seconds: float) -> float | None:
     x, y, height = newcomer.place
     distance = min(math.hypot(x - was[0], 2 * (y - was[1])) for was in (track.last_seen_at, track.place)) / height
     growth = abs(math.log(height / track.last_seen_at[2]))
-    in_reach = seconds < 15 and distance < 0.4 + 0.5 * min(seconds, 2) and growth < 0.3 + 0.05 * seconds
-    return distance if in_reach else None
+    (first_reach, speed, farthest), (first_growth, growth_rate) = RECOGNITION.reach, RECOGNITION.growth
+    in_reach = distance < min(first_reach + speed * seconds, farthest) and growth < first_growth + growth_rate * seconds
+    return distance if in_reach and seconds < RECOGNITION.longest_seconds else None

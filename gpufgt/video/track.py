@@ -14,10 +14,46 @@ from gpufgt.video.motion import WALKING_SPEED, Clock, Estimate, Perspective, mov
 USUAL_ASPECT = 0.36
 """The width of a walking person's box, in body heights."""
 
-_STANDING_SPEED = 0.25 * WALKING_SPEED
-_WALKED = 0.3  # body heights from where they were first sighted
-_DETECTION_SECONDS = 3.0  # for which a detection vouches for a track
-_ACCELERATION = 0.5  # how far a walker's speed drifts in a second, in body heights a second
+
+class Walking(NamedTuple):
+    """How people move, and how they are followed. Lengths are in body heights, and triples are for x, y and height."""
+
+    first_spread: tuple[float, float, float] = 0.06, 0.05, 0.08
+    """The error of the place at which someone is first sighted."""
+    first_speeds: tuple[float, float, float] = 1.0, 0.3, 0.04
+    """The spread of a newcomer's speeds, as shares of a walker's."""
+    known_speed: float = 0.6
+    """What is left of those spreads when the newcomer has been seen to move."""
+    jitter: tuple[float, float, float] = 0.05, 0.025, 0.04
+    """How far the place wanders in a second, besides what its speed explains."""
+    young_jitter: float = 3.0
+    """The height wanders this many times as far until the colours have been sampled `young_looks` times."""
+    young_looks: int = 4
+    acceleration: tuple[float, float, float] = 0.5, 0.175, 0.05
+    """How far each speed drifts in a second."""
+    friction: tuple[float, float, float] = 0.15, 0.5, 1.0
+    """The rate at which each speed dies away, a second."""
+    perspective_rate: float = 2.0
+    """The measurements a second that the height by perspective is worth."""
+    clear_support: float = 0.4
+    """The support from which the search is believed in full for someone whom others overlap."""
+    lead_reach: float = 0.2
+    """How far the colours in an overlap can move the feet, when people are put in order of depth."""
+    half_width: tuple[float, float] = 0.22, 0.6
+    """The foreground is a person's this far from the spine, or this share of their box's width if that is more."""
+    sampling: tuple[float, float] = 0.6, 1 / 3
+    """The seconds between two samplings of the colours, or this share of a newcomer's age."""
+    still: float = 0.25
+    """Someone slower than this share of a walker's speed stands."""
+    walked: float = 0.3
+    """Someone this far from where they were first sighted has walked."""
+    vouched_seconds: float = 3.0
+    """For this long after a detection, a still track is surely a person."""
+
+
+WALKING = Walking()
+_BOX_HEIGHT = 1.04  # the blobs stop just short of hair and toes, and a box does not
+_LEAST_HEIGHT = 4.0  # pixels
 
 
 @stored("sighting", "x y height width weight")
@@ -49,11 +85,12 @@ class Track:
 
     def __init__(self, sighting: Sighting, velocity: tuple[float, float] | None, now: float, tick: float) -> None:
         height = sighting.height
-        step = WALKING_SPEED * tick * height * (1 if velocity is None else 0.6)
+        step = WALKING_SPEED * tick * height * (1 if velocity is None else WALKING.known_speed)
         across, down = velocity or (0.0, 0.0)
-        self.x = Estimate(sighting.x, 0.06 * height, across, step)
-        self.y = Estimate(sighting.y, 0.05 * height, down / 2, 0.3 * step)
-        self.height = Estimate(height, 0.08 * height, 0.0, 0.04 * step)
+        starts = zip(sighting[:3], WALKING.first_spread, (across, down / 2, 0.0), WALKING.first_speeds, strict=True)
+        self.x, self.y, self.height = (
+            Estimate(value, spread * height, rate, share * step) for value, spread, rate, share in starts
+        )
         self.aspect = sighting.width / height
         self.identity = 0
         self.born = self.seen = self.sampled = now
@@ -77,19 +114,19 @@ class Track:
 
     @property
     def box(self) -> tuple[float, float, float, float]:
-        """`(left, top, width, height)`. The blobs stop just short of hair and toes, and the box does not."""
+        """`(left, top, width, height)`."""
         x, y, height = self.place
-        return x - self.aspect * height / 2, y - 0.52 * height, self.aspect * height, 1.04 * height
+        return x - self.aspect * height / 2, y - _BOX_HEIGHT * height / 2, self.aspect * height, _BOX_HEIGHT * height
 
     @property
     def nearness(self) -> float:
         """Larger for people nearer the camera: the row of the feet, moved by who shows where they overlap."""
-        return self.y.value + self.height.value * (0.5 + 0.2 * self.lead)
+        return self.y.value + self.height.value * (0.5 + WALKING.lead_reach * self.lead)
 
     @property
     def half_width(self) -> float:
         """How far from the spine, in pixels, the foreground is taken to be this person's."""
-        return max(0.22, 0.6 * self.aspect) * self.height.value
+        return max(WALKING.half_width[0], WALKING.half_width[1] * self.aspect) * self.height.value
 
     def share_inside(self, size: tuple[int, int]) -> float:
         """How much of the box lies in a frame of this (height, width)."""
@@ -103,19 +140,20 @@ class Track:
         self.last_seen_at = *move_point(motion, x, y), zoom * height
         self.origin = self.origin and move_point(motion, *self.origin)
 
-    def predict(self, clock: Clock, perspective: Perspective) -> None:
+    def predict(self, clock: Clock, perspective: Perspective | None) -> None:
         """Advance a frame. Noise scales with the person's height, and people move more across than down."""
         height, tick = self.height.value, clock.tick
         if clock.stretch != 1:
             for estimate in (self.x, self.y, self.height):
                 estimate.stretch(clock.stretch)
-        jitter, acceleration = 0.05 * height * tick**0.5, _ACCELERATION * height * tick**1.5
-        self.x.predict(jitter, acceleration, 0.15 * tick)
-        self.y.predict(0.5 * jitter, 0.35 * acceleration, 0.5 * tick)
-        self.height.predict(jitter * (0.8 if self.appearance.looks > 3 else 2.4), 0.1 * acceleration, tick)
-        if expected := perspective.expect(self.y.value + height / 2):
-            self.height.observe(expected[0], (expected[0] * expected[1]) ** 2 / (2 * tick))
-        self.height.value = max(self.height.value, 4.0)
+        jitter, drift, friction = WALKING.jitter, WALKING.acceleration, WALKING.friction
+        spread, youth = height * tick**0.5, WALKING.young_jitter if self.appearance.looks < WALKING.young_looks else 1
+        self.x.predict(jitter[0] * spread, drift[0] * spread * tick, friction[0] * tick)
+        self.y.predict(jitter[1] * spread, drift[1] * spread * tick, friction[1] * tick)
+        self.height.predict(youth * jitter[2] * spread, drift[2] * spread * tick, friction[2] * tick)
+        if perspective and (expected := perspective.expect(self.y.value + height / 2)):
+            self.height.observe(expected[0], (expected[0] * expected[1]) ** 2 / (WALKING.perspective_rate * tick))
+        self.height.value = max(self.height.value, _LEAST_HEIGHT)
 
     def settle(self, place: list[float]) -> None:
         """Adopt what the search found."""
@@ -123,7 +161,7 @@ class Track:
         self.support, self.cover = place[layout.SUPPORT], place[layout.COVER]
         # The search can only tell that someone hidden is nowhere else. Believing that in full would drag
         # them along with whoever is in front.
-        belief = 1 - self.cover * max(1 - self.support / 0.4, 0)
+        belief = 1 - self.cover * max(1 - self.support / WALKING.clear_support, 0)
         for axis, estimate in enumerate((self.x, self.y, self.height)):
             variance = place[layout.VARIANCES + axis] + grain
             estimate.settle(
@@ -135,7 +173,7 @@ class Track:
     def mark_seen(self, now: float) -> None:
         """Record that the person is in view."""
         self.seen, self.last_seen_at = now, self.place
-        if self.origin and math.dist(self.origin, self.last_seen_at[:2]) > _WALKED * self.height.value:
+        if self.origin and math.dist(self.origin, self.last_seen_at[:2]) > WALKING.walked * self.height.value:
             self.origin = None
 
     @property
@@ -148,11 +186,16 @@ class Track:
 
     def is_standing_person(self, now: float, tick: float) -> bool:
         """Whether this keeps still, and either walked in or is a person by a detector's word."""
-        return (self.walked_in or now - self.detected < _DETECTION_SECONDS) and self.is_still(tick)
+        return (self.walked_in or now - self.detected < WALKING.vouched_seconds) and self.is_still(tick)
+
+    def is_due(self, now: float) -> bool:
+        """Whether it is time to sample the colours again."""
+        longest, share_of_age = WALKING.sampling
+        return now - self.sampled > min(longest, share_of_age * (now - self.born))
 
     def is_still(self, tick: float) -> bool:
         """Whether this moves at well under a walking pace."""
-        return self.step() < _STANDING_SPEED * tick
+        return self.step() < WALKING.still * WALKING_SPEED * tick
 
     def succeed(self, former: "Track") -> None:
         """Keep what an earlier track of the same person proved."""
