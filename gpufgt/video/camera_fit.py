@@ -16,16 +16,20 @@ class _Tuning(NamedTuple):
     """From this on a patch counts as found,"""
     least_variance: float = 4.0
     """if its grey levels vary this much. Flatter ones show little but the blocks of compressed video."""
-    tolerance: float = 0.3
-    """A patch agrees with a motion that puts it this near to where it was found."""
-    reach: float = 0.75
-    """Patches pull on the fit from up to this far."""
+    tolerance: float = 0.2
+    level_error: float = 1.2
+    """A patch agrees with a motion that puts it within its tolerance of where it was found. That is the first
+    number for a sharp patch. A faint one adds the shift that would change its grey levels by the second."""
+    reach: float = 2.5
+    """Patches pull on the fit from up to this many tolerances away."""
+    near: float = 2.0
+    """A patch that is farther from the fit is on something that moves, and says nothing about parallax."""
     trials: int = 64
     """Pairs of patches, each of which proposes a shift, a turn and a zoom."""
     rounds: int = 4
     """Of reweighted least squares."""
-    stiffness: float = 0.05
-    """How many patches' worth of pull keeps a motion that the picture does not show at zero."""
+    stiffness: float = 1.0
+    """The pull, where a sharp patch has 25, that keeps at zero any motion that the picture does not show."""
 
 
 _TUNING = _Tuning()
@@ -34,9 +38,10 @@ _TUNING = _Tuning()
 class Fit(NamedTuple):
     pose: np.ndarray
     """The homography from the key frame to the new one."""
-    agrees: np.ndarray
     pulls: np.ndarray
-    """bool, for each patch that was found: whether it lies within the tolerance of the pose, and within reach."""
+    """bool, for each patch that was found: whether it lies within reach of the pose."""
+    agreement: float
+    """The share of the patches near the pose that agree with it. It falls as near things slide past far ones."""
     shift: float
     """How far the pose moves those that pull from where they were guessed, as a root mean square."""
 
@@ -53,11 +58,14 @@ class Patches:
         found = matches[is_found].astype(float)
         self._guess, self._guessed, self.places = guess, project(guess, found[:, :2]), found[:, 2:4]
         match = Match(*found.T)
-        total = match.xx + match.yy + 1e-6
-        self._xx, self._xy, self._yy = match.xx / total, match.xy / total, match.yy / total
-        self.cornerness = 4 * (self._xx * self._yy - self._xy**2)
+        gradient = match.xx + match.yy + 1e-6
+        scale = 1 / (_TUNING.tolerance**2 * gradient + _TUNING.level_error**2)
+        self._xx, self._xy, self._yy = scale * match.xx, scale * match.xy, scale * match.yy
+        self.sharpness = scale * gradient
+        """One over the square of each patch's tolerance."""
+        self.cornerness = 4 * (match.xx * match.yy - match.xy**2) / gradient**2
         """From 0 on a straight edge to 1 where a patch has gradients in all directions."""
-        self.has_stayed = self._squared(*(self.places - self._guessed).T) < _TUNING.tolerance**2
+        self.has_stayed = self._squared(*(self.places - self._guessed).T) < 1
 
     def fit(self) -> Fit:
         """The best of the trials (Fischler and Bolles, 1981), refined into a homography with Tukey's weights."""
@@ -84,16 +92,18 @@ class Patches:
             normal = weighted_x @ across.T + weighted_y @ along.T + _TUNING.stiffness * np.eye(8)
             parameters = np.linalg.solve(normal, weighted_x @ right + weighted_y @ down)
 
-        misfits = np.sqrt(np.abs(squared_misfits(parameters)))
-        agrees, pulls = misfits < _TUNING.tolerance, misfits < _TUNING.reach
+        squares = squared_misfits(parameters)
+        agrees, pulls = squares < 1, squares < _TUNING.reach**2
+        is_near = agrees | (squares < self.sharpness * _TUNING.near**2)
         shifts = ((parameters @ across) ** 2 + (parameters @ along) ** 2)[pulls]
         from_units = np.array([[unit, 0, centre[0]], [0, unit, centre[1]], [0, 0, 1]])
         change = from_units @ (np.eye(3) + np.append(parameters, 0).reshape(3, 3) / unit) @ np.linalg.inv(from_units)
-        return Fit(change @ self._guess, agrees, pulls, float(np.sqrt(shifts.sum() / max(len(shifts), 1))))
+        agreement, shift = agrees.sum() / max(is_near.sum(), 1), np.sqrt(shifts.sum() / max(len(shifts), 1))
+        return Fit(change @ self._guess, pulls, agreement, shift)
 
     def _trials(self, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Rows of parameters, from pairs of the better half of the patches. The first is that of no motion."""
-        best = np.argsort(-self.cornerness, kind="stable")
+        best = np.argsort(-self.cornerness * self.sharpness, kind="stable")
         first, second = best[(_lots() * (len(best) // 2 + 1)).astype(int)]
         apart = places[first] - places[second]
         turn = (shifts[first] - shifts[second]) / np.where(apart == 0, 1, apart)
@@ -103,6 +113,7 @@ class Patches:
         return trials
 
     def _squared(self, right: np.ndarray, down: np.ndarray) -> np.ndarray:
+        """The squared length of each patch's shift, in its tolerances."""
         return right * (self._xx * right + 2 * self._xy * down) + self._yy * down * down
 
 
