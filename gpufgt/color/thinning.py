@@ -17,7 +17,7 @@ def thin(weights: np.ndarray, limit: int | None) -> tuple[np.ndarray, np.ndarray
     if weights.min() == heaviest:
         return rows[thin_evenly(len(rows), limit)], weights[:limit]
     running = (weights / heaviest).cumsum()
-    drawn = running.searchsorted(_places(limit) * running[-1])
+    drawn = running.searchsorted(even_places(limit) * running[-1])
     return rows[drawn], np.full(limit, running[-1] / len(rows) * heaviest)
 
 
@@ -26,10 +26,10 @@ def thin_evenly(count: int, limit: int) -> np.ndarray:
     if count <= limit:
         return np.arange(count)
     edges = np.arange(limit + 1) * count // limit
-    return edges[:-1] + ((_places(limit) * limit - np.arange(limit)) * (edges[1:] - edges[:-1])).astype(int)
+    return edges[:-1] + ((even_places(limit) * limit - np.arange(limit)) * (edges[1:] - edges[:-1])).astype(int)
 
 
-def _places(limit: int) -> np.ndarray:
+def even_places(limit: int) -> np.ndarray:
     """One draw from each equal slice of 0 to 1.
 
     The draw moves about within its slice, because a fixed stride could fall in step with the image's width,

@@ -1,7 +1,7 @@
 """One person's colour densities: head, torso, bottom and surroundings.
 
-They have the values of four `ColorModel`s, down to a log-likelihood of -60. They change several times a second,
-so they are kept as one table of a fixed size that is cheap to update.
+They have the log-likelihoods of four `ColorModel`s within 0.03, down to -60. They change several times a second, so
+they are kept as one table of a fixed size that is cheap to make. `gpufgt._layouts.people` describes it.
 """
 
 import math
@@ -14,64 +14,80 @@ from gpufgt._layouts.people import EXPONENT_UNIT, SAMPLES
 from gpufgt._stored import stored
 from gpufgt.color.spaces import SPACES, convert
 
-_MID_GREY, _SCALES = np.array(layout.MID_GREY), np.array(layout.SCALES)
+_MID_GREY, _SCALES = np.array(layout.MID_GREY)[:, None], np.array(layout.SCALES)[:, None]
 _PEAK = 1 / math.prod(bandwidth * math.sqrt(2 * math.pi) for bandwidth in layout.BANDWIDTHS)
-_ABSENT = np.array([0, 0, 0, -1e4 * EXPONENT_UNIT], np.float32)  # a row that holds no sample
+_ABSENT = -1e4  # the log weight of a row that holds no sample
+_TERMS_AT_ONCE = 2**17  # so that they stay in the cache
 _ONES = np.ones(SAMPLES, np.float32)
-_BATCH = 8  # densities whose terms stay in the cache
 
 
 def to_points(pixels: np.ndarray) -> np.ndarray:
-    """The coordinates of (n, 3) uint8 pixels, as the densities take them."""
+    """The coordinates of (..., 3) uint8 pixels, as the densities take them."""
     return convert(pixels, SPACES["rgs"])
 
 
-@stored("densities", "samples", derived="_rows")
+@stored("densities", "samples", derived="_table")
 class Densities:
     """Kernel densities over the (n, 3) `samples` of each, which are points of equal weight, oldest first."""
 
-    def __init__(self, samples: Sequence[np.ndarray]) -> None:
-        self.samples = list(samples)
-        self._rows = np.empty((len(samples), SAMPLES, 4), np.float32)
-        for index, points in enumerate(samples):
-            self.replace(index, points)
+    def __init__(self, samples: list[np.ndarray], table: np.ndarray) -> None:
+        self.samples, self._table = samples, table
 
     def _restore(self) -> None:
-        Densities.__init__(self, self.samples)
-
-    def replace(self, index: int, points: np.ndarray) -> None:
-        """Give one density new samples."""
-        self.samples[index], rows, count = points, self._rows[index], len(points)
-        positions = (points - _MID_GREY) * _SCALES
-        rows[:count, :3], rows[count:] = 2 * EXPONENT_UNIT * positions, _ABSENT
-        rows[:count, 3] = EXPONENT_UNIT * (math.log2(_PEAK / count) - np.einsum("ij,ij->i", positions, positions))
-
-    def extend(self, index: int, points: np.ndarray) -> None:
-        """Add samples to one density, and drop its oldest."""
-        self.replace(index, np.concatenate([self.samples[index], points])[-SAMPLES:])
-
-    def logs(self, which: slice, points: np.ndarray) -> np.ndarray:
-        """The (densities, n) log-likelihoods of some densities at (n, 3) points."""
-        return _sum_on_host(self._rows[which], points)
+        self._table = _tabulate(self.samples)
 
 
-def logs_of_each(people: Sequence[Densities], index: int, points: np.ndarray) -> np.ndarray:
-    """The (people, n) log-likelihoods of one density of each person at (n, 3) points."""
-    rows = np.array([each._rows[index] for each in people])
-    return np.concatenate([_sum_on_host(rows[start : start + _BATCH], points) for start in range(0, len(rows), _BATCH)])
+def make_densities(samples: Sequence[list[np.ndarray]]) -> list[Densities]:
+    """The densities of several people, who have equally many."""
+    tables = _tabulate([points for own in samples for points in own]).reshape(len(samples), -1, SAMPLES, 4)
+    return [Densities(own, table.copy()) for own, table in zip(samples, tables, strict=True)]
 
 
-def _sum_on_host(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """For the few hundred points of one look at a person, whatever the device: a GPU would need another wait."""
-    targets = (points - _MID_GREY) * _SCALES
-    left, right = np.ones((len(rows), SAMPLES, 5), np.float32), np.ones((5, len(points)), np.float32)
-    left[..., :4] = rows * np.float32(math.log(2) / EXPONENT_UNIT)
-    right[:3], right[4] = targets.T, -math.log(2) * np.einsum("ij,ij->i", targets, targets)
-    # One product for each density is too small for BLAS to start its threads.
-    terms = left @ right
-    return np.log(np.maximum(_ONES @ np.exp(terms, out=terms), 1e-30))
+def join_densities(people: Sequence[Densities], which: slice = slice(None)) -> np.ndarray:
+    """The `samples` of `gpufgt._layouts.people`, for some of the densities of each person."""
+    return np.array([densities._table[which] for densities in people])
 
 
-def join_densities(people: Sequence[Densities]) -> np.ndarray:
-    """The `samples` of `gpufgt._layouts.people`."""
-    return np.array([densities._rows for densities in people])
+def mean_positions(samples: np.ndarray) -> np.ndarray:
+    """The (people, densities, 3) mean of each density's joined `samples`, in a unit that is the same on each axis."""
+    counts = np.count_nonzero(samples[..., 3] > _ABSENT / 2 * EXPONENT_UNIT, axis=2)
+    return (_ONES @ samples)[..., :3] / (2 * EXPONENT_UNIT * counts[..., None])
+
+
+def log_densities(samples: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The (people, densities, n) log-likelihoods of joined `samples` at each person's own (n, 3) `points`.
+
+    It serves the few hundred points of a look on the host, whatever the device: a GPU would need another wait.
+    """
+    (people, densities, *_), count = samples.shape, points.shape[1]
+    left, right = np.ones((people, densities, SAMPLES, 5), np.float32), np.ones((people, 5, count), np.float32)
+    positions = _positions(points)
+    left[..., :4], right[:, :3] = samples, positions
+    right[:, 4] = (layout.EXPONENT_BIAS - (positions * positions).sum(axis=1)) * EXPONENT_UNIT
+    sums, step = np.empty((people, densities, count), np.float32), max(_TERMS_AT_ONCE // (SAMPLES * count), 1)
+    zeros = np.zeros((SAMPLES, count), np.float32)  # NumPy's maximum with a scalar takes three times as long.
+    for person in range(people):
+        for first in range(0, densities, step):
+            # One product for each density is too small for BLAS to start its threads.
+            exponents = left[person, first : first + step] @ right[person]
+            terms = np.maximum(exponents, zeros, out=exponents).astype(np.int32).view(np.float32)
+            np.matmul(_ONES, terms, out=sums[person, first : first + step])
+    return np.log(np.maximum(sums, 1e-30))
+
+
+def _positions(points: np.ndarray) -> np.ndarray:
+    """(..., 3, n) from (..., n, 3), since NumPy is slow along short rows."""
+    return np.subtract(points.swapaxes(-1, -2), _MID_GREY, order="C") * _SCALES
+
+
+def _tabulate(samples: Sequence[np.ndarray]) -> np.ndarray:
+    points, counts = np.empty((len(samples), SAMPLES, 3)), np.array([[len(own)] for own in samples])
+    points[:] = layout.MID_GREY
+    for padded, own in zip(points, samples, strict=True):
+        padded[: len(own)] = own
+    positions, table = _positions(points), np.empty((len(samples), SAMPLES, 4), np.float32)
+    weights = np.where(np.arange(SAMPLES) < counts, np.log2(_PEAK / counts), _ABSENT)
+    for axis in range(3):
+        table[..., axis] = positions[:, axis] * (2 * EXPONENT_UNIT)
+    table[..., 3] = (weights - (positions * positions).sum(axis=1)) * EXPONENT_UNIT
+    return table

@@ -5,6 +5,7 @@ or in `deliver`, if it came from the host. Everything else is queued.
 """
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,19 @@ from gpufgt._layouts.people import BODY, COLUMNS, ROWS, BodyWindows, Transfers, 
 from gpufgt.video.densities import join_densities
 from gpufgt.video.track import Track
 
-# Labels reach this many body heights from the centre, to take in strides, arms and bags.
-_REACH_ACROSS, _REACH_DOWN = 0.36, 0.62
+
+class Reach(NamedTuple):
+    """How far from a person's centre others are looked for, and pixels labelled. Lengths are in body heights."""
+
+    labels: tuple[float, float] = 0.36, 0.62
+    """Across, at a girth of one, and down. It takes in strides, arms and bags."""
+    rivals: tuple[float, float] = 0.45, 0.58
+    """Across and down. Two people whose reaches meet may overlap once the search has moved them."""
+    most_rivals: int = 16
+    """The most people against whom one is placed, which keeps the cost of a pile linear."""
+
+
+REACH = Reach()
 _ANY_IDENTITY = 2**31 - 1
 
 Pairs = tuple[np.ndarray, np.ndarray]
@@ -40,7 +52,7 @@ class DeviceWork:
         self._frame, self._mask, self._trust = frame, mask.view(np.uint8), trust
         self._device, self._transfers, self._loops = device, transfers, device.people
         self._from_host = isinstance(source, np.ndarray)
-        self._source = source if self._from_host else frame
+        self._source = source
         self._slots: dict[Track, int] = {}
         self._labelled: tuple[list[Track], tuple[Array, Array]] | None = None
 
@@ -58,9 +70,8 @@ class DeviceWork:
             transfers.wait()
             return means
         places = _places(tracks)
-        starts, neighbors = _find_neighbors(places)
-        turns = _take_turns(tracks, starts.tolist(), neighbors.tolist())
-        lists = (np.array(indices, np.int32) for indices in (starts, neighbors, *turns))
+        rivals = _find_rivals(places)
+        lists = (np.array(indices, np.int32) for indices in (*_list_rows(rivals), *_take_turns(tracks, rivals)))
         bodies, places, starts, neighbors, *turns = transfers.send_together(_bodies(tracks), places, *lists)
         self._evaluate(tracks, bodies)
         for movers in turns:
@@ -80,17 +91,22 @@ class DeviceWork:
 
     def glimpse(self, tracks: Sequence[Track]) -> tuple[np.ndarray, np.ndarray]:
         """The colours and marks of windows centred on newcomers, on the host at once. Needs `host_mask`."""
-        # `cut_windows` in NumPy: from a host frame it needs no wait, of which `deliver` has the last.
-        left, top, cell = np.array([_window(track) for track in tracks], np.float32).T[..., None, None]
-        x = np.floor(left + (np.arange(COLUMNS) + 0.5) * cell).astype(np.intp)
-        y = np.floor(top + (np.arange(ROWS)[:, None] + 0.5) * cell).astype(np.intp)
-        rows, columns = y.clip(0, self._mask.shape[0] - 1), x.clip(0, self._mask.shape[1] - 1)
-        marks = np.where(self.host_mask[rows, columns], layout.FOREGROUND, layout.BACKGROUND).astype(np.uint8)
-        marks[(rows != y) | (columns != x)] = layout.OUTSIDE
-        colors = self._source[rows, columns]
         if not self._from_host:
-            colors = self._transfers.request(colors)
+            (bodies,) = self._transfers.send_together(_windows(tracks))
+            colors, marks = map(self._transfers.request, self._loops.cut_windows(self._frame, self._mask, bodies))
             self._transfers.wait()
+            return colors, marks
+        # `cut_windows` in NumPy: from a host frame it needs no wait, of which `deliver` has the last.
+        left, top, cell = _windows(tracks)[:, : layout.CELL + 1].T[..., None]
+        x = np.floor(left + (np.arange(COLUMNS) + 0.5) * cell).astype(np.intp)
+        y = np.floor(top + (np.arange(ROWS) + 0.5) * cell).astype(np.intp)
+        rows, columns = y.clip(0, self._mask.shape[0] - 1), x.clip(0, self._mask.shape[1] - 1)
+        colors, seen = np.empty((len(tracks), ROWS, COLUMNS, 3), np.uint8), np.empty((len(tracks), ROWS, COLUMNS), bool)
+        for image, windows in ((self._source, colors), (self.host_mask, seen)):
+            for down, across, window in zip(rows, columns, windows, strict=True):
+                image[down, across[0] : across[-1] + 1].take(across - across[0], axis=1, out=window, mode="clip")
+        marks = np.where(seen, np.uint8(layout.FOREGROUND), np.uint8(layout.BACKGROUND))
+        marks[(rows != y)[:, :, None] | (columns != x)[:, None]] = layout.OUTSIDE
         return colors, marks
 
     def capture(self, tracks: Sequence[Track], shown: list[Track]) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +116,7 @@ class DeviceWork:
         """
         identities, parts = self._label(shown)
         wanted = np.array([track.identity for track in tracks], np.int32)
-        bodies, wanted = self._transfers.send_together(_bodies(tracks), wanted)
+        bodies, wanted = self._transfers.send_together(_windows(tracks), wanted)
         colors, marks = self._loops.cut_windows(self._frame, parts, bodies, identities, wanted)
         return self._transfers.request(colors), self._transfers.request(marks)
 
@@ -144,24 +160,26 @@ class DeviceWork:
 def reach_of(track: Track) -> tuple[float, float, float, float]:
     """The left, top, right and bottom of the pixels that may be this person's."""
     x, y, height = track.place
-    across, down = _REACH_ACROSS * height * track.appearance.girth, _REACH_DOWN * height
+    across, down = REACH.labels[0] * height * track.appearance.girth, REACH.labels[1] * height
     return x - across, y - down, x + across, y + down
 
 
-def _window(track: Track) -> tuple[float, ...]:
-    x, y, height = track.place
-    cell = height / BODY
-    return x - cell * COLUMNS / 2, y - cell * ROWS / 2, cell
+def _windows(tracks: Sequence[Track]) -> np.ndarray:
+    """`bodies` with only their windows filled in, for those who have no appearance yet."""
+    x, y, heights = np.array([track.place for track in tracks]).T
+    bodies, cells = np.zeros((len(tracks), layout.BODY_SIZE), np.float32), heights / BODY
+    bodies.T[: layout.CELL + 1] = x - cells * (COLUMNS / 2), y - cells * (ROWS / 2), cells
+    return bodies
 
 
 def _bodies(tracks: Sequence[Track]) -> np.ndarray:
-    rows = []
-    for track in tracks:
-        window, look = _window(track), track.appearance
-        half_square = window[layout.CELL] ** 2 / 2
-        stiffness = half_square / track.x.variance, half_square / track.y.variance, half_square / track.height.variance
-        rows.append((*window, look.girth, look.neck, look.waist, *stiffness))
-    return np.array(rows, np.float32)
+    bodies = _windows(tracks)
+    bodies[:, layout.GIRTH :] = [
+        (t.appearance.girth, t.appearance.neck, t.appearance.waist, t.x.variance, t.y.variance, t.height.variance)
+        for t in tracks
+    ]
+    bodies[:, layout.STIFFNESS_X :] = bodies[:, layout.CELL, None] ** 2 / (2 * bodies[:, layout.STIFFNESS_X :])
+    return bodies
 
 
 def _places(tracks: Collection[Track]) -> np.ndarray:
@@ -170,25 +188,41 @@ def _places(tracks: Collection[Track]) -> np.ndarray:
     return places
 
 
-def _find_neighbors(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Person p may overlap `neighbors[starts[p]:starts[p + 1]]`."""
-    x, y, heights = places[:, :3].T
-    pair_heights = heights[:, None] + heights
-    near = (np.abs(x[:, None] - x) < 0.45 * pair_heights) & (np.abs(y[:, None] - y) < 0.58 * pair_heights)
-    near.flat[:: len(places) + 1] = False
-    people, neighbors = near.nonzero()
-    return people.searchsorted(np.arange(len(places) + 1)), neighbors
+def _find_rivals(places: np.ndarray) -> np.ndarray:
+    """For each person, whether each other one may overlap them. In a pile, only those who overlap most count."""
+    x, y, heights = places[:, :3].T.copy()
+    pair_heights, lesser = heights[:, None] + heights, np.minimum(heights[:, None], heights)
+    overlap = np.ones_like(pair_heights)
+    for centres, reach in zip((x, y), REACH.rivals, strict=True):
+        overlap *= np.maximum(
+            np.minimum(reach * pair_heights - np.abs(centres[:, None] - centres), 2 * reach * lesser), 0
+        )
+    np.fill_diagonal(overlap, 0)
+    rivals = overlap > 0
+    if len(crowded := np.flatnonzero(rivals.sum(axis=1) > REACH.most_rivals)):
+        rivals[crowded] = False
+        rivals[crowded[:, None], overlap[crowded].argpartition(-REACH.most_rivals)[:, -REACH.most_rivals :]] = True
+    return rivals
 
 
-def _take_turns(tracks: Sequence[Track], starts: list[int], neighbors: list[int]) -> list[list[int]]:
-    """Who moves in each step of the search. Neighbours move in different steps, the nearer first, twice."""
-    turn_of: dict[int, int] = {}
+def _list_rows(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Row p of a square array is true in `columns[starts[p]:starts[p + 1]]`."""
+    rows, columns = np.divmod(np.flatnonzero(pairs), len(pairs))
+    return rows.searchsorted(np.arange(len(pairs) + 1)), columns
+
+
+def _take_turns(tracks: Sequence[Track], rivals: np.ndarray) -> list[list[int]]:
+    """Who moves in each step of the search. Rivals move in different steps, the nearer first, twice."""
+    starts, others = (indices.tolist() for indices in _list_rows(rivals | rivals.T))
+    turn_of = [-1] * len(tracks)
     turns: list[list[int]] = []
-    for person in sorted(range(len(tracks)), key=lambda person: -tracks[person].nearness):
-        taken = {turn_of.get(other) for other in neighbors[starts[person] : starts[person + 1]]}
-        turn_of[person] = turn = next(turn for turn in range(len(taken) + 1) if turn not in taken)
+    for person in np.argsort([-track.nearness for track in tracks], kind="stable").tolist():
+        taken, turn = {turn_of[other] for other in others[starts[person] : starts[person + 1]]}, 0
+        while turn in taken:
+            turn += 1
         if turn == len(turns):
             turns.append([])
+        turn_of[person] = turn
         turns[turn].append(person)
     again = ([person for person in turn if starts[person] < starts[person + 1]] for turn in turns)
     return turns + [turn for turn in again if turn]

@@ -15,7 +15,7 @@ from gpufgt._eager import eager
 from gpufgt._layouts.people import Trust
 from gpufgt._stored import public
 from gpufgt.video import aided, unaided
-from gpufgt.video.appearance import Appearance
+from gpufgt.video.appearance import LEARNING, Appearance, learn, measure_widths
 from gpufgt.video.arrivals import Arrivals
 from gpufgt.video.background import BackgroundModel, View, check_frame, video_workload
 from gpufgt.video.device_work import DeviceWork, reach_of
@@ -216,16 +216,13 @@ class PeopleSegmenter:
         # Those already here are captured before anyone enters, so that the two need not wait for each other.
         shown = self._heeded(shown)
         people, due = _describe(shown, self._size), self._due(shown, given)
-        captured = work.capture(due, shown) if due else ((), ())
+        captured = work.capture(due, shown) if due else None
         if self._welcome(entrants[: MOST_PEOPLE - len(roster.present)], work, given):
             shown = self._heeded(roster.shown(clock, self._size))
             people = _describe(shown, self._size)
         labels = work.deliver(shown)
-        for track, colors, marks in zip(due, *captured, strict=True):
-            track.appearance.adapt(colors, marks, given.gap_weight)
-            track.sampled = clock.now
-            if not given.detector:
-                track.aspect += 0.2 * (track.appearance.measure_width(marks) - track.aspect)
+        if captured:
+            self._resample(due, *captured, given)
         return labels, people
 
     def _heeded(self, tracks: list[Track]) -> list[Track]:
@@ -254,18 +251,27 @@ class PeopleSegmenter:
         """Let in those who look like more than a shadow. Returns whether there were any."""
         if not entrants:
             return False
-        welcomed, glimpsed = [], work.glimpse([track for track, _ in entrants])
-        for entrant, colors, marks in zip(entrants, *glimpsed, strict=True):
-            track = entrant.track
-            track.appearance = Appearance(colors, marks, given.gap_weight)
+        tracks = [track for track, _ in entrants]
+        for track in tracks:
+            track.appearance = Appearance()
             if given.detector:
                 track.detected = self._clock.now
-            if given.mask or given.detector or unaided.is_believable(entrant):
-                self._roster.welcome(track, entrant.pieces, self._clock, self._size)
-                welcomed.append(track)
+        learn([track.appearance for track in tracks], *work.glimpse(tracks), given.gap_weight)
+        welcomed = [entrant for entrant in entrants if given.mask or given.detector or unaided.is_believable(entrant)]
         if welcomed:
-            work.add(welcomed)
+            self._roster.welcome(welcomed, self._clock, self._size)
+            work.add([track for track, _ in welcomed])
         return bool(welcomed)
+
+    def _resample(self, tracks: list[Track], colors: np.ndarray, marks: np.ndarray, given: _Help) -> None:
+        """Learn each person's colours from their window, and their width too unless boxes give it."""
+        appearances = [track.appearance for track in tracks]
+        learn(appearances, colors, marks, given.gap_weight)
+        for track in tracks:
+            track.sampled = self._clock.now
+        if not given.detector:
+            for track, width in zip(tracks, measure_widths(appearances, marks), strict=True):
+                track.aspect += LEARNING.width_rate * (width - track.aspect)
 
     def _due(self, shown: list[Track], given: _Help) -> list[Track]:
         """Whose colours to recapture: of those who are alone, or who were detected with no one in front."""

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpufgt._stored import stored
+from gpufgt.video.appearance import likenesses
 from gpufgt.video.motion import Clock
-from gpufgt.video.track import Track
+from gpufgt.video.track import Entrant, Track
 
 
 class Presence(NamedTuple):
@@ -46,7 +47,7 @@ class Doubling(NamedTuple):
 
 
 class Recognition(NamedTuple):
-    """When a newcomer is someone known. Likeness is that of `Appearance.likeness`, and lengths are in body heights."""
+    """When a newcomer is someone known. Likeness is that of `likenesses`, and lengths are in body heights."""
 
     remembered: int = 64
     """The people who have gone that are kept."""
@@ -108,43 +109,31 @@ class Roster:
         shown = (track for track in self.present if _is_shown(track, clock.now - track.seen, size))
         return sorted(shown, key=lambda track: -track.nearness)
 
-    def welcome(self, newcomer: Track, pieces: list[Track], clock: Clock, size: tuple[int, int]) -> None:
-        """Add a track in place of `pieces`, if any, which each followed a part of the same body.
+    def welcome(self, entrants: list[Entrant], clock: Clock, size: tuple[int, int]) -> None:
+        """Add tracks in place of their pieces, if any, which each followed a part of the same body.
 
-        It takes the identity of whoever it shows again, or else of the first piece, or else a new one.
+        Each takes the identity of whoever it shows again, or else of its first piece, or else a new one.
         """
-        self.present = [track for track in self.present if track not in pieces]
-        identities = [piece.identity for piece in pieces]
-        for piece in pieces:
-            newcomer.succeed(piece)
-        former = self._recognise(newcomer, clock, size)
-        if former is not None and former.identity < min(identities, default=math.inf):
-            (self.present if former in self.present else self._gone).remove(former)
-            identities.append(former.identity)
-            newcomer.succeed(former)
-        if not identities:
-            self._issued += 1
-        newcomer.identity = min(identities, default=self._issued)
-        self.present.append(newcomer)
-
-    def _recognise(self, newcomer: Track, clock: Clock, size: tuple[int, int]) -> Track | None:
-        known = [*self.present, *self._gone]
-        if all(track.seen == clock.now for track in known):
-            return None
-        likeness = newcomer.appearance.likeness([track.appearance for track in known])
-        runner_up = np.sort(likeness)[-2] if len(known) > 1 else -math.inf
-        best, best_margin = None, 0.0
-        for track, score in zip(known, likeness.tolist(), strict=True):
-            if track.seen == clock.now:
-                continue
-            distance = _detour(track, newcomer, clock.now - track.seen)
-            if distance is not None and track.share_inside(size) > 1 / 2:
-                margin = score - RECOGNITION.nearby - RECOGNITION.per_height * distance
-            else:
-                margin = min(score - RECOGNITION.anywhere, score - runner_up - RECOGNITION.lead)
-            if margin > best_margin:
-                best, best_margin = track, margin
-        return best
+        replaced = {piece for _, pieces in entrants for piece in pieces}
+        known = [track for track in (*self.present, *self._gone) if track not in replaced]
+        if missing := {track for track in known if track.seen != clock.now}:
+            scores = likenesses([track.appearance for track, _ in entrants], [track.appearance for track in known])
+        for index, (newcomer, pieces) in enumerate(entrants):
+            identities = [piece.identity for piece in pieces]
+            for piece in pieces:
+                newcomer.succeed(piece)
+            former = _recognise(newcomer, known, scores[index], missing, clock.now, size) if missing else None
+            if former is not None and former.identity < min(identities, default=math.inf):
+                missing.remove(former)
+                replaced.add(former)
+                identities.append(former.identity)
+                newcomer.succeed(former)
+            if not identities:
+                self._issued += 1
+            newcomer.identity = min(identities, default=self._issued)
+        self.present = [track for track in self.present if track not in replaced] + [track for track, _ in entrants]
+        for track in replaced.intersection(self._gone):
+            self._gone.remove(track)
 
     def _time_doubles(self, clock: Clock, detected: bool) -> None:
         crowded = [track for track in self.present if track.cover > DOUBLING.cover]
@@ -175,6 +164,27 @@ def _is_shown(track: Track, unseen: float, size: tuple[int, int]) -> bool:
     ]:  # someone missed at the frame's edge has most likely gone
         grace = rules.least_grace if inside > rules.inside[1] else 0.0
     return unseen < min(grace, track.seen - track.born + rules.least_grace)
+
+
+def _recognise(
+    newcomer: Track, known: list[Track], likeness: np.ndarray, missing: set[Track], now: float, size: tuple[int, int]
+) -> Track | None:
+    """Which of those `missing` a newcomer is, if any, given their `likeness` to everyone `known`."""
+    compared = np.flatnonzero(likeness > -np.inf)
+    scores = likeness[compared].tolist()
+    runner_up = sorted(scores)[-2] if len(scores) > 1 else -math.inf
+    best, best_margin = None, 0.0
+    for index, score in zip(compared.tolist(), scores, strict=True):
+        if (track := known[index]) not in missing:
+            continue
+        distance = _detour(track, newcomer, now - track.seen)
+        if distance is not None and track.share_inside(size) > 1 / 2:
+            margin = score - RECOGNITION.nearby - RECOGNITION.per_height * distance
+        else:
+            margin = min(score - RECOGNITION.anywhere, score - runner_up - RECOGNITION.lead)
+        if margin > best_margin:
+            best, best_margin = track, margin
+    return best
 
 
 def _detour(track: Track, newcomer: Track, seconds: float) -> float | None:

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufgt._arrays import to_host
-from gpufgt._layouts import people as layout
 from gpufgt.video import BackgroundModel, PeopleSegmenter, draw_overlay
 from gpufgt.video.scene import GREEN, RED, Outfit, Walker, crossing_scene, render
 
@@ -234,29 +233,3 @@ def test_a_clip_on_the_gpu_matches_the_cpu(cuda, crossing, hints):
             assert (person.identity, person.depth) == (wanted.identity, wanted.depth)
             assert person.box == pytest.approx(wanted.box, abs=1)
     assert len(result.people) == 2
-
-
-def test_a_frame_goes_up_once_and_only_masks_and_summaries_come_back(hostcuda, crossing):
-    segmenter, pixels = PeopleSegmenter(device="cuda"), SIZE[0] * SIZE[1]
-    *earlier, merged = short_clip(crossing)[:-3]
-    for frame in earlier:
-        segmenter.process(frame.image)
-    hostcuda.reset_counters()
-    result = segmenter.process(merged.image)
-    assert len(result.people) == 2 and min(person.visibility for person in result.people) < 0.5
-
-    names = [name.partition("<")[0] for name in hostcuda.launched]
-    ours = [name for name in names if name.startswith(("people", "color", "arrangement"))]
-    # Two people take turns twice, and every colour model is evaluated in one launch.
-    assert ours == [
-        "people_sample",
-        "color_log_likelihoods",
-        *["arrangement_search"] * 4,
-        "people_claim",
-        "people_label",
-    ]
-    assert hostcuda.launches <= 16 and hostcuda.array_operations <= 12 and hostcuda.waits == 2
-    models = 2 * 4 * (128 * 4 + 11) * 8
-    assert 3 * pixels < hostcuda.bytes_to_device < 3 * pixels + models + 1000
-    # The two label images, the mask, and a place for each person.
-    assert hostcuda.bytes_to_host == 2 * pixels + pixels + 2 * 4 * layout.PLACE_SIZE

@@ -11,7 +11,7 @@ from gpufgt._arrays import to_host
 from gpufgt._devices import choose_device
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, ROWS, BodyWindows, Trust
-from gpufgt.video.densities import Densities, join_densities, logs_of_each, to_points
+from gpufgt.video.densities import join_densities, log_densities, make_densities, to_points
 from tests.color.reference import cloth, log_density
 
 SIZE = (91, 101)
@@ -119,7 +119,7 @@ def test_each_window_gets_its_own_densities_at_rounded_colours(device, to_device
     rng = np.random.default_rng(3)
     extremes = np.array(list(itertools.product((0, 1, 255), repeat=3)), np.uint8)
     samples = [[cloth(rng, 128), extremes, cloth(rng, 77), cloth(rng, 1)] for _ in range(2)]
-    people = [Densities([to_points(pixels) for pixels in own]) for own in samples]
+    people = make_densities([[to_points(pixels) for pixels in own] for own in samples])
     # The first window has thousands of distinct colours, and the second a few that repeat.
     colors = np.array([np.resize(np.concatenate(own), (ROWS * COLUMNS, 3)) for own in samples])
     colors[0, 500:] = (colors[0, 500:] + rng.normal(0, 20, colors[0, 500:].shape)).clip(0, 255)
@@ -135,19 +135,12 @@ def test_each_window_gets_its_own_densities_at_rounded_colours(device, to_device
 def test_densities_on_the_host_are_those_of_colour_models():
     rng = np.random.default_rng(3)
     samples = [[cloth(rng, count) for count in (128, 5, 77, 1)] for _ in range(9)]
-    people = [Densities([to_points(pixels) for pixels in own]) for own in samples]
+    people = make_densities([[to_points(pixels) for pixels in own] for own in samples])
     colors = np.array([np.concatenate([own[0][:40], own[2][:40], cloth(rng, 40)]) for own in samples])
-
-    def assert_exact(values, pixels, targets):
-        exact = log_density(pixels, None, "rgs", (0.03, 0.03, 0.04), targets)
-        np.testing.assert_allclose(np.maximum(values.ravel(), -60), np.maximum(exact, -60), atol=1e-3)
-
-    across = logs_of_each(people, 2, to_points(colors[0]))
-    for person, own in enumerate(samples):
-        on_host = people[person].logs(slice(None), to_points(colors[person]))
-        for index, pixels in enumerate(own):
-            assert_exact(on_host[index], pixels, colors[person])
-        assert_exact(across[person], own[2], colors[0])
+    found = log_densities(join_densities(people), to_points(colors))
+    for own, targets, values in zip(samples, colors, found, strict=True):
+        exact = [log_density(pixels, None, "rgs", (0.03, 0.03, 0.04), targets) for pixels in own]
+        np.testing.assert_allclose(np.maximum(values, -60), np.maximum(exact, -60), atol=0.031)
 
 
 @pytest.mark.parametrize("labelled", [False, True])
