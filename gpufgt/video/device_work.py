@@ -26,6 +26,8 @@ class Reach(NamedTuple):
     """Across and down. Two people whose reaches meet may overlap once the search has moved them."""
     most_rivals: int = 16
     """The most people against whom one is placed, which keeps the cost of a pile linear."""
+    most_layers: int = 32
+    """Once the reaches of those labelled would cover the frame this many times, the least visible are left out."""
 
 
 REACH = Reach()
@@ -150,6 +152,10 @@ class DeviceWork:
         if self._labelled is None or self._labelled[0] != tracks:
             regions = np.array([(self._slots[track], track.identity, *reach_of(track)) for track in tracks], np.int32)
             regions[:, 2:] = np.minimum(np.maximum(regions[:, 2:], 0), (width, height, width, height))
+            areas = (regions[:, 4] - regions[:, 2]).astype(float) * (regions[:, 5] - regions[:, 3])
+            if areas.sum() > (most := REACH.most_layers * height * width):
+                plainest = np.argsort([-track.visibility for track in tracks], kind="stable")
+                regions = regions[np.sort(plainest[areas[plainest].cumsum() <= most])]
             highest = int(regions[:, 1].max()) if self._from_host else _ANY_IDENTITY
             places, regions = self._transfers.send_together(_places(self._slots), regions)
             labels = self._loops.label_pixels(self._mask, self._windows, places, regions, self._trust, highest)

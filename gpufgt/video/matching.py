@@ -10,7 +10,7 @@ from gpufgt._layouts.people import BODY, REACH_HEIGHT, REACH_X, REACH_Y
 from gpufgt._stored import stored
 from gpufgt.video.device_work import DeviceWork
 from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective, zoom_of
-from gpufgt.video.pairing import PAIRING, assign, bodies_of, choose_pairs, find_pairs
+from gpufgt.video.pairing import PAIRING, assign, bodies_of, choose_pairs, find_pairs, shortlist
 from gpufgt.video.sightings import Boxes
 from gpufgt.video.track import USUAL_ASPECT, Sighting, Track, overlaps
 
@@ -87,7 +87,7 @@ class Matcher:
         means = np.zeros((len(tracks), len(rows), 3), np.float32)
         means[near.people, near.boxes] = work.arrange(tracks, (near.people, tried[:, :3]))
 
-        people, found, is_upper, *_ = choose_pairs(tracks, boxes, means)
+        people, found, is_upper, *_ = choose_pairs(tracks, boxes, near, means)
         matched = [tracks[person] for person in people]
         bodies, is_cut = boxes.complete(found, is_upper, bodies_of(matched)), boxes.cuts[found].any(axis=1) | is_upper
         for match in zip(matched, bodies.tolist(), boxes.noise[found].tolist(), is_cut.tolist(), strict=True):
@@ -117,9 +117,8 @@ class Matcher:
         reach = (rules.reach[0] + rules.reach[1] * seconds) * bodies[:, 2:3]
         nearness = np.maximum(1 - np.hypot(offsets[..., 0], offsets[..., 1]) / reach, 0)
         stays = seconds < rules.gap_seconds
-        for body, earlier in zip(
-            *assign(nearness * (np.abs(offsets[..., 2]) < PAIRING.height_gate * bodies[:, 2:3])), strict=True
-        ):
+        near = (nearness > 0) & (np.abs(offsets[..., 2]) < PAIRING.height_gate * bodies[:, 2:3])
+        for body, earlier in zip(*assign(nearness * shortlist(near, bodies[:, :3], waiting[:, :3])), strict=True):
             evidence[body] += waiting[earlier, 4]
             velocities[body] = tuple((offsets[body, earlier, :2] * clock.tick / seconds[earlier]).tolist())
             stays[earlier] = False
