@@ -62,7 +62,7 @@ class Boxes:
         """The left, top, right and bottom of each box's part in the frame."""
         self.cuts = np.abs(sides - edges) <= 1 + READING.margin * rows[:, 3:]
         """Whether the frame has cut each of those sides."""
-        self.noise = (READING.error * rows[:, 3:]) ** 2 * np.where(weak, READING.weak_doubt, 1)[:, None]
+        self.noise = (rows[:, 3:] * np.array(READING.error)) ** 2 * np.where(weak, READING.weak_doubt, 1)[:, None]
         """The variances of x, y and height."""
         self.is_broad = rows[:, 2] > READING.broad * rows[:, 3]
 
