@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpufgt._arrays import Array, as_array, like, namespace
+from gpufgt._checks import require_between
 from gpufgt._devices import Device, choose_device, device_of
 from gpufgt._eager import eager
 from gpufgt._layouts.background import MOST_RADIUS, SLOTS, History, Rules
@@ -18,7 +19,7 @@ from gpufgt._workloads import loop_workload
 from gpufgt.color.spaces import check_pixels, require_unit_range
 from gpufgt.video.camera import Camera
 from gpufgt.video.camera_canvas import Canvas, row_stride
-from gpufgt.video.camera_maps import enlargement, moved_boxes, nearest_affine
+from gpufgt.video.camera_maps import enlarged, enlargement, moved_boxes, nearest_affine
 
 _LONGEST_SIDE = 16_384
 _MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
@@ -95,11 +96,11 @@ class BackgroundModel:
         patience: int = 1500,
         device: str | Device = "auto",
     ) -> None:
-        _require_between(sensitivity, "sensitivity", Real, 0.1, 10)
+        require_between(sensitivity, "sensitivity", Real, 0.1, 10)
         if shadow is not None:
-            _require_between(shadow, "shadow", Real, 0, 1)
-        _require_between(interval, "interval", Integral, 1, _MOST_FRAMES)
-        _require_between(patience, "patience", Integral, 1, _MOST_FRAMES)
+            require_between(shadow, "shadow", Real, 0, 1)
+        require_between(interval, "interval", Integral, 1, _MOST_FRAMES)
+        require_between(patience, "patience", Integral, 1, _MOST_FRAMES)
         choose_device(device)
         usual = Rules()
         self._rules = usual._replace(
@@ -159,8 +160,8 @@ class BackgroundModel:
 
         picture = pixels if self._factor == 1 else device.camera.shrink(pixels, self._factor)
         self._camera = self._camera or Camera()
-        step, enlarge = self._camera.follow(picture, device), enlargement(self._factor)
-        motion = None if step is None else nearest_affine(enlarge @ step @ np.linalg.inv(enlarge), size)
+        step = self._camera.follow(picture, device)
+        motion = None if step is None else nearest_affine(enlarged(step, self._factor), size)
         boxes, self._standing = self._standing, ()
         if not self._camera.is_steady:
             self._history = self._canvas = None
@@ -174,9 +175,9 @@ class BackgroundModel:
         protect = None if protect is None else device.asarray(protect, bool)
         if self._canvas is None and self._factor == 1:
             return View(self._step(pixels, protect, boxes, self._history, device), motion, True)
-        to_frame = enlarge
+        to_frame = enlargement(self._factor)
         if self._canvas is not None:
-            to_frame = enlarge @ self._canvas.to_picture
+            to_frame = to_frame @ self._canvas.to_picture
             picture = self._canvas.steady(picture, self._history, self._newest, device)
         to_canvas = np.linalg.inv(to_frame)
         if protect is not None:
@@ -271,10 +272,3 @@ def _start_history(pixels: Array, device: Device) -> History:
         support=xp.zeros((height, stride), np.uint8),
         verdicts=xp.zeros((height, stride), np.uint8),
     )
-
-
-def _require_between(value: Any, name: str, kind: type, low: float, high: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, kind):
-        raise TypeError(f"{name} must be {'an integer' if kind is Integral else 'a number'}, not {value!r}")
-    if not low <= value <= high:  # type: ignore[operator]
-        raise ValueError(f"{name} must lie from {low} to {high}, not {value}")

@@ -16,6 +16,11 @@ class _Tuning(NamedTuple):
     """From this on a patch counts as found,"""
     least_variance: float = 4.0
     """if its grey levels vary this much. Flatter ones show little but the blocks of compressed video."""
+    plain_variance: float = 36.0
+    plain_roughness: float = 0.5
+    """A patch is plain to see with that variance, if its squared gradient is under this share of it. Noise has 1."""
+    plain_share: float = 0.25
+    """With this share of plain patches, a frame that matches nothing is a cut or a blur, and not merely flat."""
     tolerance: float = 0.2
     level_error: float = 1.2
     """A patch agrees with a motion that puts it within its tolerance of where it was found. That is the first
@@ -53,7 +58,7 @@ class Patches:
     """
 
     def __init__(self, matches: np.ndarray, guess: np.ndarray) -> None:
-        self.matches, every = matches, Match(*matches.T)
+        self._every = every = Match(*matches.T)
         is_found = (every.correlation > _TUNING.least_correlation) & (every.variance > _TUNING.least_variance)
         found = matches[is_found].astype(float)
         self._guess, self._guessed, self.places = guess, project(guess, found[:, :2]), found[:, 2:4]
@@ -61,11 +66,21 @@ class Patches:
         gradient = match.xx + match.yy + 1e-6
         scale = 1 / (_TUNING.tolerance**2 * gradient + _TUNING.level_error**2)
         self._xx, self._xy, self._yy = scale * match.xx, scale * match.xy, scale * match.yy
-        self.sharpness = scale * gradient
-        """One over the square of each patch's tolerance."""
-        self.cornerness = 4 * (match.xx * match.yy - match.xy**2) / gradient**2
-        """From 0 on a straight edge to 1 where a patch has gradients in all directions."""
+        self._sharpness = scale * gradient  # one over the square of the tolerance
+        self.sharp_corners = self._sharpness * (match.xx * match.yy - match.xy**2) / gradient**2
+        """Weights, which are 0 on a straight edge and greatest where a patch has steep gradients in all directions."""
         self.has_stayed = self._squared(*(self.places - self._guessed).T) < 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the key frame shows enough that would have been found again, had the camera kept to it."""
+        every = self._every
+        is_smooth = every.xx + every.yy < _TUNING.plain_roughness * every.variance
+        return self.share(is_smooth & (every.variance > _TUNING.plain_variance)) > _TUNING.plain_share
+
+    def share(self, chosen: np.ndarray) -> float:
+        """Of all patches, found or not."""
+        return int(np.count_nonzero(chosen)) / len(self._every.x)
 
     def fit(self) -> Fit:
         """The best of the trials (Fischler and Bolles, 1981), refined into a homography with Tukey's weights."""
@@ -94,16 +109,16 @@ class Patches:
 
         squares = squared_misfits(parameters)
         agrees, pulls = squares < 1, squares < _TUNING.reach**2
-        is_near = agrees | (squares < self.sharpness * _TUNING.near**2)
+        is_near = agrees | (squares < self._sharpness * _TUNING.near**2)
         shifts = ((parameters @ across) ** 2 + (parameters @ along) ** 2)[pulls]
         from_units = np.array([[unit, 0, centre[0]], [0, unit, centre[1]], [0, 0, 1]])
         change = from_units @ (np.eye(3) + np.append(parameters, 0).reshape(3, 3) / unit) @ np.linalg.inv(from_units)
         agreement, shift = agrees.sum() / max(is_near.sum(), 1), np.sqrt(shifts.sum() / max(len(shifts), 1))
-        return Fit(change @ self._guess, pulls, agreement, shift)
+        return Fit(change @ self._guess, pulls, float(agreement), float(shift))
 
     def _trials(self, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Rows of parameters, from pairs of the better half of the patches. The first is that of no motion."""
-        best = np.argsort(-self.cornerness * self.sharpness, kind="stable")
+        best = np.argsort(-self.sharp_corners, kind="stable")
         first, second = best[(_lots() * (len(best) // 2 + 1)).astype(int)]
         apart = places[first] - places[second]
         turn = (shifts[first] - shifts[second]) / np.where(apart == 0, 1, apart)

@@ -15,10 +15,15 @@ def translation(right: float, down: float) -> np.ndarray:
     return np.array([[1, 0, right], [0, 1, down], [0, 0, 1]], float)
 
 
-def enlargement(factor: int) -> np.ndarray:
+def enlargement(factor: float) -> np.ndarray:
     """From an image that was shrunk by `factor` to the image as it was."""
     middle = (factor - 1) / 2
     return np.array([[factor, 0, middle], [0, factor, middle], [0, 0, 1]])
+
+
+def enlarged(matrix: np.ndarray, factor: int) -> np.ndarray:
+    """A map between two images that were shrunk by `factor`, as one between the images as they were."""
+    return enlargement(factor) @ matrix @ enlargement(1 / factor)
 
 
 def corners(size: tuple[int, ...]) -> np.ndarray:
