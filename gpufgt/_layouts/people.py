@@ -57,8 +57,8 @@ MID_GREY = (1 / 3, 1 / 3, 1 / 2)
 SCALES = tuple(math.sqrt(0.5 / math.log(2)) / bandwidth for bandwidth in BANDWIDTHS)
 
 # In a window, the shares of red and green are rounded to one part in LEVELS, and R + G + B to the middle of a run of
-# LEVEL_SUM. That moves a colour by under a fifth of a bandwidth on each axis, and leaves few distinct ones.
-LEVELS, LEVEL_SUM = 96, 8
+# LEVEL_SUM. That moves a colour by under a quarter of a bandwidth on each axis, and leaves few distinct ones.
+LEVELS, LEVEL_SUM = 72, 12
 GREY_LEVELS = (MID_GREY[0] * LEVELS, MID_GREY[1] * LEVELS, (MID_GREY[2] * 765 - (LEVEL_SUM - 1) / 2) / LEVEL_SUM)
 LEVEL_STEPS = (SCALES[0] / LEVELS, SCALES[1] / LEVELS, SCALES[2] * LEVEL_SUM / 765)
 # The float32 whose bits spell (x + EXPONENT_BIAS) * EXPONENT_UNIT is 2 ** x, within 0.03 in its log
@@ -86,6 +86,7 @@ SEPARATOR_GIVE, EDGE_GIVE, HALF_LENGTH = 0.05, 0.05, 0.48
 # Where `score_boxes` probes each blob of a detected box: the first and last of 8 rows, and the outermost of
 # 4 columns, in box heights.
 PROBE_ROWS, PROBE_REACH = ((0.04, 0.14), (0.2, 0.48), (0.57, 0.88)), 0.06
+MISSED_PROBE = 0.5  # what a probe counts for where the mask has no foreground
 
 
 class BodyWindows(NamedTuple):

@@ -50,7 +50,7 @@ __global__ void people_compare(const float* __restrict__ likelihoods, const u8* 
     const float x = box[0] + box[2] * PROBE_REACH * (probe % 4 - 1.5f) / 1.5f;
     const float y = box[1] + box[2] * (first + (last - first) * (probe / 4) / 7 - 0.5f);
     const int cell = body_of(bodies, person).cell_at(x, y);
-    const float weight = marks[person * CELLS + cell] == FOREGROUND ? 1 : 0.5f;
+    const float weight = marks[person * CELLS + cell] == FOREGROUND ? 1 : float(LAYOUT(people.MISSED_PROBE));
     const float total = warp_sum(weight * likelihoods[(person * DENSITIES + blob) * CELLS + cell]);
     const float weights = warp_sum(weight);
     if (probe == 0) means[3 * pair + blob] = total / weights;

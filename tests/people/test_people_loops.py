@@ -1,9 +1,12 @@
 """The loops behind PeopleSegmenter, on each device, against their formulas in float64 NumPy."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates, uniform_filter
 from scipy.spatial.distance import cdist
 
@@ -14,6 +17,7 @@ from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, ROWS, BodyWin
 from gpufgt.video.densities import join_densities, log_densities, make_densities, to_points
 from tests.color.reference import cloth, log_density
 
+quick = settings(max_examples=25, deadline=None, derandomize=True)
 SIZE = (91, 101)
 TRUST = Trust(sharpness=60.0, camouflage=0.6, ghost=0.4, keep=2.0, fill=0.5)
 # Three people who overlap, one of them partly outside the frame.
@@ -57,13 +61,13 @@ def silhouette(body, place, x, y):
     return blob, trapezoid(body, blob, (x - place[0]) / place[2]) * (down >= 0) * (down < 1)
 
 
-def best_place(person, others, likelihoods, marks):
+def best_place(person, others, likelihoods, marks, bodies=BODIES):
     """The posterior over every placement, each scored by a plain sum over the whole window."""
-    body, (x, y) = BODIES[person].astype(float), cell_centres(BODIES[person])
+    body, (x, y) = bodies[person].astype(float), cell_centres(bodies[person])
     cover, rival = np.zeros(x.shape), np.full(x.shape, FLOOR)
     for other in others:
-        blob, shape = silhouette(BODIES[other], PLACES[other], x, y)
-        theirs = likelihoods[other][(blob, *cell_at(BODIES[other], x, y))]
+        blob, shape = silhouette(bodies[other], PLACES[other], x, y)
+        theirs = likelihoods[other][(blob, *cell_at(bodies[other], x, y))]
         cover, rival = np.maximum(cover, shape), np.maximum(rival, np.where(shape > 0, theirs, FLOOR))
     *own, around = np.maximum(likelihoods[person].astype(float), FLOOR)
     own, costs = np.array(own), np.reshape(layout.GAP_COSTS, (3, 1, 1))
@@ -105,8 +109,8 @@ def rounded(pixels):
     """The coordinates to which a window rounds these pixels."""
     pixels = np.where(pixels.any(axis=1, keepdims=True), pixels, 1).astype(int)
     total = pixels.sum(axis=1, keepdims=True)
-    shares = (2 * 96 * pixels[:, :2] + total) // (2 * total) / 96
-    return np.column_stack([shares, (total // 8 * 8 + 3.5) / 765])
+    shares = (2 * 72 * pixels[:, :2] + total) // (2 * total) / 72
+    return np.column_stack([shares, (total // 12 * 12 + 5.5) / 765])
 
 
 def plain_logs(points, targets):
@@ -126,7 +130,7 @@ def test_each_window_gets_its_own_densities_at_rounded_colours(device, to_device
     sent = to_device(colors.reshape(2, ROWS, COLUMNS, 3)), to_device(join_densities(people))
     found = to_host(choose_device(device).people.evaluate_windows(*sent))
     for densities, pixels, values in zip(people, colors, found, strict=True):
-        assert np.all(abs(rounded(pixels) - to_points(pixels)) < 0.2 * np.array(layout.BANDWIDTHS))
+        assert np.all(abs(rounded(pixels) - to_points(pixels)) < 0.25 * np.array(layout.BANDWIDTHS))
         expected = np.array([plain_logs(points, rounded(pixels)) for points in densities.samples]).clip(FLOOR)
         assert np.all((expected > FLOOR).any(axis=1)) and (expected == FLOOR).any()
         np.testing.assert_allclose(values.reshape(4, -1), expected, atol=0.031)
@@ -173,6 +177,18 @@ def test_search_finds_the_posterior_over_all_placements(device, to_device, windo
     np.testing.assert_allclose(to_host(places), expected, rtol=2e-3, atol=2e-3)
 
 
+@quick
+@given(st.floats(0.1, 0.3), st.floats(0.35, 0.85), st.floats(1, 1.8), st.floats(-4, 1), st.sampled_from([0, 12, 60]))
+def test_search_on_the_cpu_serves_every_shape_up_to_the_edge_of_its_reach(windows, neck, waist, girth, stiffness, roll):
+    bodies, places = BODIES.copy(), PLACES.copy()
+    bodies[0, layout.GIRTH :] = girth, neck, waist, *[10**stiffness] * 3
+    likelihoods, marks = windows[0], windows[1].copy()
+    marks[0] = np.roll(np.arange(ROWS) < 24 + roll % 36, roll)[:, None]  # foreground at the top, middle or both ends
+    indices = (np.array(values, np.int32) for values in ([0, 2, 3, 4], [1, 2, 0, 0], [0]))
+    choose_device("cpu").people.place_people(BodyWindows(likelihoods, marks, bodies), *indices, places, TRUST)
+    np.testing.assert_allclose(places[0], best_place(0, [1, 2], likelihoods, marks, bodies), rtol=3e-3, atol=3e-3)
+
+
 def test_compare_averages_each_blob_over_its_probes(device, to_device, windows):
     likelihoods, marks = windows
     people = np.array([2, 0, 0, 1], np.int32)
@@ -188,10 +204,9 @@ def test_compare_averages_each_blob_over_its_probes(device, to_device, windows):
             assert found[blob] == pytest.approx(expected, abs=1e-4)
 
 
-def claims_at_pixels(person, likelihoods):
-    body, (x, y) = BODIES[person].astype(float), cell_centres(BODIES[person])
-    values = likelihoods[person].clip(FLOOR)
-    across, down = ((x - PLACES[person, 0]) / PLACES[person, 2], (y - PLACES[person, 1]) / PLACES[person, 2] + 0.5)
+def claims_at_pixels(values, body, place, size):
+    body, (x, y) = body.astype(float), cell_centres(body)
+    across, down = (x - place[0]) / place[2], (y - place[1]) / place[2] + 0.5
     separators = body[[layout.NECK, layout.WAIST]]
     upper = (down >= separators.mean()).astype(int)
     evidence = (np.choose(upper + 1, values) - np.choose(upper, values)) / DECISIVE
@@ -206,8 +221,20 @@ def claims_at_pixels(person, likelihoods):
         -2 * np.log1p(outside**2),
         upper + 1.5 + tilt / 2,
     )
-    pixels = (np.indices(SIZE) + 0.5 - body[[layout.TOP, layout.LEFT], None, None]) / body[layout.CELL] - 0.5
+    pixels = (np.indices(size) + 0.5 - body[[layout.TOP, layout.LEFT], None, None]) / body[layout.CELL] - 0.5
     return [map_coordinates(grid, pixels, order=1, mode="nearest") for grid in grids]
+
+
+def plain_labels(mask, likelihoods, bodies, places, regions, trust):
+    labels, best = np.zeros((2, *mask.shape), int), np.full(mask.shape, -np.inf)
+    for person, identity, left, top, right, bottom in regions:
+        own, contrast, prior, part = claims_at_pixels(likelihoods[person], bodies[person], places[person], mask.shape)
+        wins = np.zeros(mask.shape, bool)
+        wins[top:bottom, left:right] = True
+        wins &= (contrast + np.where(mask, trust.keep + prior / 2, 2 * prior - trust.fill) >= 0) & (own + prior > best)
+        best[wins] = (own + prior + (DECISIVE / 2 + prior).clip(0))[wins]
+        labels[0, wins], labels[1, wins] = identity, part[wins].round()
+    return labels
 
 
 def test_label_gives_each_pixel_to_the_best_claim(device, to_device, windows):
@@ -216,14 +243,28 @@ def test_label_gives_each_pixel_to_the_best_claim(device, to_device, windows):
     regions = [[1, 70001, 41, 12, 101, 83], *[[0, 9, 0, 0, 0, 0]] * 32, [0, 4, 29, 0, 81, 80], [2, 6, 0, 25, 65, 91]]
     sent = to_device(mask), BodyWindows(*map(to_device, (*windows, BODIES))), to_device(PLACES)
     found = choose_device(device).people.label_pixels(*sent, to_device(np.array(regions, np.int32)), TRUST, 70001)
-
-    expected, best = np.zeros((2, *SIZE), int), np.full(SIZE, -np.inf)
-    for person, identity, left, top, right, bottom in regions[:1] + regions[-2:]:
-        own, contrast, prior, part = claims_at_pixels(person, windows[0])
-        wins = np.zeros(SIZE, bool)
-        wins[top:bottom, left:right] = True
-        wins &= (contrast + np.where(mask, TRUST.keep + prior / 2, 2 * prior - TRUST.fill) >= 0) & (own + prior > best)
-        best[wins] = (own + prior + (DECISIVE / 2 + prior).clip(0))[wins]
-        expected[0, wins], expected[1, wins] = identity, part[wins].round()
+    expected = plain_labels(mask, windows[0], BODIES, PLACES, regions[:1] + regions[-2:], TRUST)
     assert len(np.unique(expected[0])) == len(np.unique(expected[1])) == 4
     assert np.count_nonzero(np.array([to_host(image) for image in found]) != expected) <= 4  # ties, in float32
+
+
+@quick
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([(40, 5), (30, 8), (61, 43), (150, 170)]),
+    st.sampled_from([0, 0.002, 0.5]),
+    st.sampled_from([-1.0, 0.5, np.inf]),
+)
+def test_labels_on_the_cpu_serve_any_scale_in_any_bands(windows, seed, size, density, fill):
+    rng, trust, likelihoods = np.random.default_rng(seed), TRUST._replace(keep=20.0, fill=fill), windows[0].copy()
+    likelihoods[0, layout.AROUND] = FLOOR  # so that colours alone reach as far as they can
+    mask, bodies, places = (rng.random(size) < density).astype(np.uint8), BODIES.copy(), PLACES.copy()
+    bodies[:, layout.CELL] = cells = size[0] / BODY * rng.choice([0.1, 0.5, 1, 3], 3)
+    places[:, :2], places[:, 2] = rng.random((3, 2)) * size[::-1], cells * BODY
+    bodies[:, :2] = places[:, :2] - cells[:, None] * rng.normal((COLUMNS / 2, ROWS / 2), 4, (3, 2))
+    sides = places[:, [0, 1, 0, 1]] + 0.7 * places[:, 2:3] * (-1, -1, 1, 1)
+    regions = np.column_stack([[0, 1, 2], [2**31 - 1, 1, 5], sides.clip(0, size[::-1] * 2)]).astype(np.int32)
+    with mock.patch("gpufgt._cpu.people.labels._PIXELS_A_JOB", 17 * size[1]):
+        people = BodyWindows(likelihoods, windows[1], bodies), places, regions
+        found = choose_device("cpu").people.label_pixels(mask, *people, trust, 2**31 - 1)
+    assert np.count_nonzero(np.array(found) != plain_labels(mask, likelihoods, bodies, places, regions, trust)) <= 2

@@ -16,7 +16,7 @@ from gpufgt._threads import run_chunks
 _CELLS = ROWS * COLUMNS
 _ROOM = _CELLS + 2 * LANES  # the last vectors may run past the last colour
 _HASH_BITS = 15
-_PEOPLE_A_JOB = 4
+_PEOPLE_A_JOB = 3, 12  # the fewest and the most
 
 
 def evaluate_windows(colors: Array, samples: Array) -> Array:
@@ -27,7 +27,7 @@ def evaluate_windows(colors: Array, samples: Array) -> Array:
         palette = np.zeros(_ROOM, np.int32), np.empty((3, _ROOM), np.float32), np.empty((DENSITIES, _ROOM), np.float32)
         _evaluate(colors[start:stop], samples[start:stop], likelihoods[start:stop], keys, slots, firsts, *palette)
 
-    run_chunks(job, len(colors), _PEOPLE_A_JOB)
+    run_chunks(job, len(colors), min(max(len(colors) // 4, _PEOPLE_A_JOB[0]), _PEOPLE_A_JOB[1]))
     return likelihoods
 
 

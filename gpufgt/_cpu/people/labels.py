@@ -25,6 +25,7 @@ from gpufgt._layouts.people import COLUMNS, DECISIVE, ROWS, BodyWindows, Trust
 from gpufgt._threads import run_chunks
 
 _CELLS = ROWS * COLUMNS
+_WIDEST = max(layout.HALF_WIDTHS)
 _PIXELS_A_JOB = 2**18
 
 
@@ -78,6 +79,14 @@ def _label(
         if top >= bottom or left >= right:
             continue
         body, place, own, identity = bodies[person], places[person], likelihoods[person], region_bits[slot, 1]
+        # Beyond the reach of colours alone, only columns in which the mask has a pixel need a look.
+        middle, reach = place[layout.X], _reach_of_colors(body, place, trust)
+        while left + LANES < min(middle - reach, right) and _is_clear(mask, top - first_row, bottom - first_row, left):
+            left += LANES
+        while right - LANES > max(middle + reach, left) and _is_clear(
+            mask, top - first_row, bottom - first_row, right - LANES
+        ):
+            right -= LANES
         count, stretched = _cut_runs(body, left, right, runs, shares), -1
         for y in range(top, bottom):
             down = min(max((y + 0.5 - body[layout.TOP]) / body[layout.CELL] - 0.5, 0.0), ROWS - 1.001)
@@ -107,6 +116,23 @@ def _label(
                 old_identity = simd.load(identities, simd.opaque(pixel))
                 simd.store(identities, pixel, simd.where_less(to_beat, score, identity, old_identity))
                 store_bytes(parts, pixel, simd.where_less(to_beat, score, part + 0.5, old_part))
+
+
+@inline
+def _reach_of_colors(body: Array, place: Array, trust: Trust) -> float:
+    """How far from the spine, in pixels, the prior of `_claim` lets a pixel outside the mask be labelled."""
+    aside = layout.EDGE_GIVE * math.sqrt(max(math.exp((DECISIVE - trust.fill) / 4) - 1, 0.0))
+    return (_WIDEST * body[layout.GIRTH] - layout.RAMP / 2 + aside) * place[layout.HEIGHT] + body[layout.CELL] + 1
+
+
+@inline
+def _is_clear(mask: Array, top: int, bottom: int, x: int) -> bool:
+    """Whether a vector's columns of the mask are empty between two rows."""
+    found = count_from(0) * 0
+    for y in range(top, bottom):
+        simd.short_loop()
+        found = simd.maximum(found, load_bytes(mask, y * mask.shape[1] + x))
+    return simd.largest(found) == 0
 
 
 @inline

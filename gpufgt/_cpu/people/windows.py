@@ -14,6 +14,7 @@ from gpufgt._layouts.people import COLUMNS, ROWS, BodyWindows
 from gpufgt._threads import run_chunks
 
 _PEOPLE_A_JOB, _PAIRS_A_JOB = 12, 2000
+_PIXELS_A_LINE = 21  # of the cache
 _NO_IDENTITIES, _NO_ONE = np.empty((0, 0), np.int32), np.empty(0, np.int32)
 
 
@@ -63,6 +64,11 @@ def _cut_windows(
         for r in range(ROWS):
             y, slot = math.floor(top + (r + 0.5) * cell), (person * ROWS + r) * COLUMNS
             row = min(max(y, 0), height - 1)
+            # The processor does not foresee the jump to a later row.
+            ahead = min(max(math.floor(top + (r + 2.5) * cell), 0), height - 1) * width
+            for c in range(0, COLUMNS, max(int(_PIXELS_A_LINE / cell), 1)):
+                simd.prefetch(frame, 3 * (ahead + simd.item(columns, c)))
+                simd.prefetch(mask, ahead + simd.item(columns, c))
             for c in range(COLUMNS):
                 pixel = row * width + simd.item(columns, c)
                 simd.put(marks, slot + c, layout.FOREGROUND if simd.item(mask, pixel) else layout.BACKGROUND)
@@ -88,7 +94,7 @@ def _score_boxes(likelihoods: Array, marks: Array, bodies: Array, people: Array,
                 x = box[layout.X] + box[layout.HEIGHT] * layout.PROBE_REACH * (probe % 4 - 1.5) / 1.5
                 y = box[layout.Y] + box[layout.HEIGHT] * (first + (last - first) * (probe // 4) / 7 - 0.5)
                 r, c = cell_index((y - top) / cell, ROWS), cell_index((x - left) / cell, COLUMNS)
-                weight = 1.0 if marks[person, r, c] == layout.FOREGROUND else 0.5
+                weight = 1.0 if marks[person, r, c] == layout.FOREGROUND else layout.MISSED_PROBE
                 total += weight * likelihoods[person, blob, r, c]
                 weights += weight
             means[pair, blob] = total / weights
