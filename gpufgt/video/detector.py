@@ -25,8 +25,8 @@ class Rules(NamedTuple):
 
     size: int = 608
     """The most pixels on the shorter side of a model's input, unless the user asks for more."""
-    softmax_threshold: float = 0.95
-    """The score to exceed where classes compete, as in DETR and YOLOS, which give even poor guesses 0.8."""
+    softmax_threshold: float = 0.9
+    """The score to exceed where classes compete, as in DETR. From 0.8 to 0.95, people are followed as well."""
     sigmoid_threshold: float = 0.5
     """The score to exceed where each class is judged alone, as in RT-DETR. It is even odds, and not tuned."""
     same_person: float = 0.6
@@ -56,7 +56,7 @@ class Detector:
     ----------
     model : a name on the Hugging Face hub, or a folder that transformers' `save_pretrained` wrote, of an object
         detector with a class for people. The default is DETR (Carion et al., 2020; Apache-2.0; 167 MB).
-    threshold : the score, from 0 to 1, that a box must exceed. By default 0.95 for models that score by a softmax,
+    threshold : the score, from 0 to 1, that a box must exceed. By default 0.9 for models that score by a softmax,
         as DETR does, and 0.5 for those that score by a sigmoid.
     size : the shorter side, in pixels, to which frames are scaled. By default 608, or the model's own if that is
         less. Time grows as its square. A model that was trained on pictures of one shape takes no `size`.

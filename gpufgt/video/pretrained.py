@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 
+_REMEDY = 'in a clone of gpufgt, run: pip install ".[detect]"'
+_OLDEST_TRANSFORMERS = (5, 27)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _SETTINGS = ["config.json", "preprocessor_config.json", "processor_config.json"]
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "model.safetensors.index.json"]
@@ -49,7 +51,9 @@ def require_libraries() -> None:
     """Raise an ImportError that says what to install, if PyTorch and transformers cannot work."""
     for library in ("torch", "transformers"):
         if not find_spec(library):
-            raise ImportError(f'the detector needs {library}; in a clone of gpufgt, run: pip install ".[detect]"')
+            raise ImportError(f"the detector needs {library}; {_REMEDY}")
+    if tuple(map(int, version("transformers").split(".")[:2])) < _OLDEST_TRANSFORMERS:
+        raise ImportError(f"the detector needs transformers newer than {version('transformers')}; {_REMEDY}")
     if find_spec("torchvision"):  # We do not need it, but transformers imports it if it is there.
         try:
             import_module("torchvision")
@@ -135,15 +139,15 @@ def _replace_timm(config: Any) -> dict[str, str] | None:
     """
     from transformers import ResNetConfig
 
-    timm = getattr(config, "backbone_config", None)
+    timm: Any = getattr(config, "backbone_config", None)
     if getattr(timm, "backbone", None) not in _RESNET_DEPTHS or timm.output_stride not in (None, 32):
         return None
     config.backbone_config = ResNetConfig(depths=_RESNET_DEPTHS[timm.backbone], out_indices=timm.out_indices)
-    names = {}
+    names, root = {}, r"\.model(?:\._backbone)?"  # DAB-DETR keeps the longer name
     for order, (old, new) in enumerate([("conv", "convolution"), ("bn", "normalization")]):
-        names[rf"\.model\.{old}1\."] = f".model.embedder.embedder.{new}."
+        names[rf"{root}\.{old}1\."] = f".model.embedder.embedder.{new}."
         for stage in range(4):
-            source, target = rf"\.model\.layer{stage + 1}", f".model.encoder.stages.{stage}.layers"
+            source, target = rf"{root}\.layer{stage + 1}", f".model.encoder.stages.{stage}.layers"
             names[rf"{source}\.0\.downsample\.{order}\."] = f"{target}.0.shortcut.{new}."
             for step in range(3):
                 names[rf"{source}\.(\d+)\.{old}{step + 1}\."] = rf"{target}.\1.layer.{step}.{new}."

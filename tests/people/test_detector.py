@@ -116,9 +116,9 @@ def test_the_default_model_finds_the_person_in_a_photograph():
     assert intersection_over_union(row, np.array([140, 42, 128, 150])) > 0.7
 
 
-@pytest.mark.parametrize(("kind", "threshold"), [("detr", 0.95), ("rt_detr_v2", 0.5)])
+@pytest.mark.parametrize(("kind", "threshold"), [("detr", 0.9), ("rt_detr_v2", 0.5)])
 def test_the_threshold_suits_the_kind_of_score(saved, kind, threshold, monkeypatch):
-    detector, scores = Detector(saved(kind)), [0.96, 0.94, 0.51, 0.49]
+    detector, scores = Detector(saved(kind)), [0.91, 0.89, 0.51, 0.49]
     rows = np.array([(20 * index, 0, 10, 30, score) for index, score in enumerate(scores)])
     guess = detector._network.guess
     monkeypatch.setattr(detector._network, "guess", lambda *arguments: (rows, guess(*arguments)[1]))
@@ -274,6 +274,12 @@ def test_what_cannot_be_done_is_refused(saved, monkeypatch):
 def test_a_missing_extra_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match=r"needs transformers.*\.\[detect\]"):
+        Detector(folder)
+
+
+def test_an_old_transformers_is_named(folder, monkeypatch):
+    monkeypatch.setattr(pretrained, "version", lambda library: "4.57.6")
+    with pytest.raises(ImportError, match=r"newer than 4\.57\.6.*\.\[detect\]"):
         Detector(folder)
 
 
