@@ -20,6 +20,11 @@ NEVER = 1e6  # a doubt so large that only patience ends it
 BANDWIDTH_UNIT = 0.25  # 8-bit levels
 CLIPPED = 250.0  # from this level on, the scene may have been any brighter
 DARK = 4.0  # levels added to each channel before taking a ratio, so that black has a chromaticity
+WINDOW = 8  # nodes along the side of the square over which sway is averaged: one vector on a CPU
+SWAY_ROWS = 5  # in which a pixel's colour is looked for among its neighbours' samples
+SWAY_UNIT, STEP_UNIT = 64, 2**20  # sums over regions are of integers: these many to 1
+NODES, SWAY, NEW_STEPS, ALL_STEPS, TERMS = range(5)  # the sums by which a region is sifted, and their number
+RELIT, SWAYING, KEPT = 1, 2, 3  # what becomes of a node. Between nodes the largest holds
 
 
 @stored("background history", "samples bandwidths light evidence still anchors flicker support verdicts")
@@ -29,7 +34,7 @@ class History(NamedTuple):
     samples: Array
     """uint8 (height, SLOTS, 3, stride). A ring; all of a slot's pixels share one illumination."""
     bandwidths: Array
-    """uint8 (height, 2, stride): lightness and chroma, in units of BANDWIDTH_UNIT."""
+    """uint8 (height, 2, stride): lightness and chroma, in units of BANDWIDTH_UNIT; 0 if below the least."""
     light: Array
     """float32 (SLOTS, 2, 3): for each slot and channel, the gain up to now, and the noise left after it."""
     evidence: Array
@@ -49,7 +54,9 @@ class History(NamedTuple):
 @stored(
     "background rules",
     "least_bandwidth lightness_share even_odds close shadow_chroma shadow_depth still_range own_vote calm_vote "
-    "flicker_step flicker_limit shadow_frames ghost_frames patience grey_shadow_depth",
+    "flicker_step flicker_limit shadow_frames ghost_frames patience grey_shadow_depth switch_factor least_colour "
+    "switch_share sway_chroma sway_lightness sway_nearness flicker_weight sway_limit step_noise flat_weight "
+    "relit_share least_relit",
 )
 class Rules(NamedTuple):
     """Thresholds, all floats. Colours are in 8-bit levels, and times in frames."""
@@ -62,13 +69,13 @@ class Rules(NamedTuple):
     """The sum of kernels at which foreground is as likely as not: one sample 2.3 bandwidths away."""
     close: float = 4.0
     """Within this squared distance of the newest sample, in bandwidths, the other samples are not read."""
-    shadow_chroma: float = 11.0
+    shadow_chroma: float = 9.0
     """The squared change of chroma, in bandwidths, at which a pixel stops being a shadow."""
     shadow_depth: float = 0.45
     """The share of the light that the deepest shadow takes away."""
     still_range: float = 16.0
     """How far the lightness of a pixel that is still may wander, besides its noise."""
-    own_vote: float = 0.25
+    own_vote: float = 0.15
     """The weight of a pixel's own evidence in its verdict, where the mean of its window has a weight of 1."""
     calm_vote: float = 0.25
     """Background is calm, and is learned, where the mean of its window is below this."""
@@ -83,6 +90,30 @@ class Rules(NamedTuple):
     """and always after this long. In between it takes the region's doubt times the pixel's support."""
     grey_shadow_depth: float = 0.3
     """Replaces `shadow_depth` in a frame without colour, where chroma cannot tell dark clothes from a shadow."""
+    switch_factor: float = 1.5
+    """A probe has lost or gained its colour if its distance from the picture's tint has changed by this factor,"""
+    least_colour: float = 3.0
+    """and by this much more."""
+    switch_share: float = 0.3
+    """The camera has switched its mode if losses outnumber gains by this share of the probes, or the other way."""
+    sway_chroma: float = 3.0
+    """A colour may have come from a neighbour whose sample is within this many least bandwidths of chroma,"""
+    sway_lightness: float = 0.25
+    """or this share of the lightness, since a leaf that turns catches other light;"""
+    sway_nearness: float = 0.3
+    """and within this share of the squared distance to the pixel's own sample, which spares faint people."""
+    flicker_weight: float = 1.5
+    """A node's sway is 1 if it has such a neighbour, plus this times its flicker over `flicker_limit`."""
+    sway_limit: float = 0.95
+    """A node is left out of the mask if the mean sways of its region and of its window average more than this."""
+    step_noise: float = 2.0
+    """The part of a step of colour, from a node to the next, that may be noise; in least bandwidths."""
+    flat_weight: float = 0.02
+    """The weight of a squared change that makes no step, as soft light on a plain wall, beside a squared step."""
+    relit_share: float = 0.4
+    """A region is the background in another light if less than this share of its squared steps is new,"""
+    least_relit: float = 12.0
+    """and it has so many nodes. Fewer may agree by chance."""
 
 
 RULE_COUNT = len(Rules._fields)
@@ -91,12 +122,27 @@ RULE_COUNT = len(Rules._fields)
 class Loops(Protocol):
     """The steps of `BackgroundModel`. A frame is uint8 (height, width, 3). None of them waits for a GPU."""
 
+    def follow_switch(self, frame: Array, history: History, rules: Rules, newest: int, protect: Array | None) -> None:
+        """If the picture has lost or gained its colours since the oldest samples, replace them all by the frame.
+
+        Pixels under `protect`, and foreground that has stood for `shadow_frames`, keep theirs.
+        """
+
     def find_foreground(
         self, frame: Array, history: History, rules: Rules, newest: int, phase: int, radius: int
     ) -> Array:
         """The boolean mask: measure the light, weigh each pixel's evidence, and vote within `radius`.
 
         Updates all of `history` but the samples. Only rows at `phase` modulo SLOTS get new bandwidths.
+        """
+
+    def sift_regions(
+        self, frame: Array, history: History, rules: Rules, newest: int, cell: int, reach: int, mask: Array
+    ) -> None:
+        """Clear from `mask` what is only the background, swayed by up to `reach` pixels or in another light.
+
+        It is judged at nodes, which are its pixels in every `cell`th row and column. `reach` is 4, 8, 12 or 16.
+        The verdicts of what is only relit become CALM, so that it is learned.
         """
 
     def measure_outlines(self, frame: Array, history: History, rules: Rules, newest: int, cell: int) -> Array:

@@ -34,6 +34,8 @@ class _Tuning(NamedTuple):
     """The side of a square frame, in pixels, whose vote has a radius of 1. The radius grows with the side's root."""
     least_cell: int = 4
     """Pixels along the side of the cells in which outlines are measured: enough to average out texture."""
+    sway_reach: float = 0.025
+    """How far leaves are looked for from their place, as a share of the side of a square of the frame's area."""
     held_frames: int = 100
     """Where the count of still frames stops around people: longer than a ghost lasts, far shorter than patience."""
     frames_foreseen: int = 200
@@ -111,6 +113,8 @@ class BackgroundModel:
         if shadow is not None:
             depth = max(1 - float(shadow), 1e-6)
             self._rules = self._rules._replace(shadow_depth=depth, grey_shadow_depth=depth)
+        if shadow == 1:  # a soft shadow is the background in another light
+            self._rules = self._rules._replace(relit_share=0.0)
         self._interval = int(interval)
         self._device = device
         self._history: History | None = None
@@ -208,7 +212,9 @@ class BackgroundModel:
         loops, rules, newest = device.background, self._rules, self._newest
         radius = _vote_radius(self._size, self._factor)
         cell = max(radius + 1, _TUNING.least_cell)  # reaches past the blur of the vote
+        loops.follow_switch(pixels, history, rules, newest, protect)
         mask = loops.find_foreground(pixels, history, rules, newest, self._frames % SLOTS, radius)
+        loops.sift_regions(pixels, history, rules, newest, cell, _sway_reach(*mask.shape), mask)
         # The ring starts as copies of the first frame, so it is filled at full speed once.
         if self._frames < SLOTS or self._frames % self._interval == 0:
             doubts = loops.measure_outlines(pixels, history, rules, newest, cell)
@@ -246,6 +252,11 @@ def check_frame(frame: Any, name: str = "frame") -> Array:
 def _vote_radius(size: tuple[int, int], factor: int) -> int:
     """People grow with the picture, and so may the window: 5 pixels across for a small one, 10 for 1080p."""
     return min(round(math.sqrt(math.sqrt(math.prod(size)) / _TUNING.vote_scale) / factor), MOST_RADIUS) or 1
+
+
+def _sway_reach(height: int, width: int) -> int:
+    """In pixels: 4, 8, 12 or 16, so that a row from one side to the other is whole vectors."""
+    return 4 * min(math.ceil(_TUNING.sway_reach * math.sqrt(height * width) / 4), 4)
 
 
 def _stop_the_count(still: Array, boxes: Sequence[Sequence[float]], most: int) -> None:

@@ -1,9 +1,8 @@
 // Tells ghosts from people who stand still, by where their outline is. gpufgt/_cpu/background/outlines.py is the twin.
 // Each kernel has a thread for each cell. All sums are of integers, so their order does not matter.
 #include "background/history.cuh"
-#include "union_find.cuh"
+#include "background/regions.cuh"
 
-constexpr int EMPTY = -1;
 constexpr float NEVER = LAYOUT(background.NEVER);
 
 __device__ inline int length(const int (&step)[3]) { return abs(step[0]) + abs(step[1]) + abs(step[2]); }
@@ -54,24 +53,6 @@ __global__ void trace_outlines(const u8* __restrict__ frame, const u8* __restric
     parents[index] = occupied ? index : EMPTY;
     strengths[2 * index] = if_learned;
     strengths[2 * index + 1] = as_it_is;
-}
-
-__global__ void join_cells(i32* parents, i32 columns, i32 count) {
-    const int index = int(thread_index());
-    if (index >= count || parents[index] == EMPTY) return;
-    if (index % columns > 0 && parents[index - 1] != EMPTY) unite(parents, index, index - 1);
-    if (index >= columns && parents[index - columns] != EMPTY) unite(parents, index, index - columns);
-}
-
-// Only roots are added to, and only other cells are read. Cells inside a region have nothing to add.
-__global__ void sum_regions(i32* parents, u64* strengths, i32 count) {
-    const int index = int(thread_index());
-    if (index >= count || parents[index] == EMPTY) return;
-    const int root = find_root(parents, index);
-    if (root == index) return;
-    for (int k = 0; k < 2; ++k) {
-        if (strengths[2 * index + k] > 0) atomicAdd(strengths + 2 * root + k, strengths[2 * index + k]);
-    }
 }
 
 __global__ void judge_regions(i32* parents, const u64* strengths, float* doubts, i32 count) {

@@ -1,34 +1,17 @@
 // The background model: a kernel density over each pixel's samples. gpufgt/_cpu/background/subtraction.py is the twin.
 // Frames have at most 16,384 pixels a side, so only the index of a sample needs 64 bits.
-#include "background/history.cuh"
+#include "background/colours.cuh"
+#include "background/probes.cuh"
 
-constexpr int RULE_COUNT = LAYOUT(background.RULE_COUNT);
-constexpr int PROBE_ROWS = LAYOUT(background.PROBE_ROWS), PROBE_COLUMNS = LAYOUT(background.PROBE_COLUMNS);
-constexpr int PROBES = PROBE_ROWS * PROBE_COLUMNS, MEDIAN_BITS = LAYOUT(background.MEDIAN_BITS);
-constexpr float GAIN_UNIT = LAYOUT(background.GAIN_UNIT), NOISE_UNIT = LAYOUT(background.NOISE_UNIT);
-constexpr float GAP_ON_A_LINE = LAYOUT(background.GAP_ON_A_LINE), GAP_IN_A_PLANE = LAYOUT(background.GAP_IN_A_PLANE);
+constexpr float NOISE_UNIT = LAYOUT(background.NOISE_UNIT), GAP_IN_A_PLANE = LAYOUT(background.GAP_IN_A_PLANE);
 constexpr float ODDS = LAYOUT(background.ODDS), BANDWIDTH_UNIT = LAYOUT(background.BANDWIDTH_UNIT);
-constexpr float CLIPPED = LAYOUT(background.CLIPPED), DARK = LAYOUT(background.DARK);
-
-// The middle of the `count` keys in use, one from each thread, found one bit at a time.
-__device__ inline int block_median(float value, bool used, int count) {
-    constexpr float LARGEST_KEY = (1 << MEDIAN_BITS) - 1;
-    const int key = int(used ? fminf(value, LARGEST_KEY) : LARGEST_KEY);
-    int median = 0;
-    for (int bit = MEDIAN_BITS - 1; bit >= 0; --bit) {
-        const int trial = median | 1 << bit;
-        if (__syncthreads_count(key < trial) <= count / 2) median = trial;
-    }
-    return median;
-}
 
 // A block for each slot and channel, and a thread for each probe.
 __global__ void __launch_bounds__(PROBES)
 measure_light(const u8* frame, const u8* samples, const u8* verdicts, float* light, bool* is_grey,
               i32 height, i32 width, i32 stride) {
     const int slot = blockIdx.x / 3, channel = blockIdx.x % 3;
-    const int y = (2 * (threadIdx.x / PROBE_COLUMNS) + 1) * height / (2 * PROBE_ROWS);
-    const int x = (2 * (threadIdx.x % PROBE_COLUMNS) + 1) * width / (2 * PROBE_COLUMNS);
+    const int y = probe_row(height), x = probe_column(width);
     const u8* levels = frame + 3 * (y * width + x);
     if (blockIdx.x == 0) {
         const int spread = max(abs(levels[0] - levels[1]), abs(levels[2] - levels[1]));
@@ -45,48 +28,6 @@ measure_light(const u8* frame, const u8* samples, const u8* verdicts, float* lig
     if (threadIdx.x == 0) light[6 * slot + channel] = gain, light[6 * slot + 3 + channel] = noise;
 }
 
-// The deviation of one channel's noise, from the median differences between a slot and the frame.
-__device__ inline float noise_since(const float* light, int slot) {
-    const float* medians = light + 6 * (slot & (SLOTS - 1)) + 3;
-    return (medians[0] + medians[1] + medians[2]) * (1 / (3 * GAP_ON_A_LINE));
-}
-
-struct Colour {
-    float red, green, total;  // with DARK added to each channel
-};
-
-struct Ring {
-    const u8* pixel;  // in slot 0, channel 0
-    const float* light;
-    int stride, newest;
-
-    // The sample of this age, in the present light. Given the levels `seen` now, a clipped level matches
-    // any brighter one.
-    __device__ Colour at(int age, Values<float, 3> seen = {}) const {
-        const int slot = (newest - age) & (SLOTS - 1);
-        float levels[3];
-#pragma unroll
-        for (int channel = 0; channel < 3; ++channel) {
-            const float level = pixel[(3 * slot + channel) * stride];
-            levels[channel] = fminf(fmaf(level, light[6 * slot + channel], DARK), 255 + DARK);
-            if (level >= CLIPPED) levels[channel] = fmaxf(levels[channel], seen[channel]);
-        }
-        return {levels[0], levels[1], levels[0] + levels[1] + levels[2]};
-    }
-};
-
-struct Difference {
-    float ratio;      // of the lightnesses
-    float lightness;  // the squared change of the total
-    float chroma;     // the squared distance that is left once the lightnesses are made equal
-};
-
-__device__ inline Difference compare(Colour colour, Colour sample) {
-    const float ratio = __fdividef(colour.total, sample.total), change = colour.total - sample.total;
-    const float red = colour.red - ratio * sample.red, green = colour.green - ratio * sample.green;
-    return {ratio, change * change, 2 * (red * red + green * (red + green))};
-}
-
 // Keeps the largest values seen, in falling order; the last of SLOTS / 2 is the median of SLOTS - 1.
 __device__ inline void keep_largest(float (&largest)[SLOTS / 2], float value) {
 #pragma unroll
@@ -97,9 +38,12 @@ __device__ inline void keep_largest(float (&largest)[SLOTS / 2], float value) {
     }
 }
 
-__device__ inline u8 to_level(float value) { return u8(fminf(value + 0.5f, 255)); }
+// A bandwidth below the least is never used, and is kept as 0.
+__device__ inline u8 to_level(float bandwidth, float least) {
+    return bandwidth < least ? 0 : u8(fminf(bandwidth * (1 / BANDWIDTH_UNIT) + 0.5f, 255));
+}
 
-__device__ inline void refresh_bandwidths(const Ring& ring, u8* bandwidths) {
+__device__ inline void refresh_bandwidths(const Ring& ring, float least, u8* bandwidths) {
     float lightness[SLOTS / 2] = {}, chroma[SLOTS / 2] = {};
     Colour later = ring.at(0);
 #pragma unroll 5
@@ -110,8 +54,8 @@ __device__ inline void refresh_bandwidths(const Ring& ring, u8* bandwidths) {
         keep_largest(chroma, difference.chroma);
         later = earlier;
     }
-    bandwidths[0] = to_level(sqrtf(lightness[SLOTS / 2 - 1]) * (1 / (3 * GAP_ON_A_LINE * BANDWIDTH_UNIT)));
-    bandwidths[ring.stride] = to_level(sqrtf(chroma[SLOTS / 2 - 1]) * (1 / (GAP_IN_A_PLANE * BANDWIDTH_UNIT)));
+    bandwidths[0] = to_level(sqrtf(lightness[SLOTS / 2 - 1]) * (1 / (3 * GAP_ON_A_LINE)), least);
+    bandwidths[ring.stride] = to_level(sqrtf(chroma[SLOTS / 2 - 1]) * (1 / GAP_IN_A_PLANE), least);
 }
 
 // A thread for each pixel, and a row of blocks for each row. Most pixels read only their newest sample.
@@ -123,7 +67,7 @@ __global__ void weigh_evidence(const u8* __restrict__ frame, const u8* __restric
     if (x >= width) return;
     const Ring ring = {samples + sample_index(y, 0, 0, x, stride), light, stride, newest};
     bandwidths += 2 * y * stride + x;
-    if (y % SLOTS == phase) refresh_bandwidths(ring, bandwidths);
+    if (y % SLOTS == phase) refresh_bandwidths(ring, rules[LAYOUT(background.Rules.least_bandwidth)], bandwidths);
 
     const u8* levels = frame + 3 * (y * width + x);
     const Values<float, 3> seen = {{levels[0] + DARK, levels[1] + DARK, levels[2] + DARK}};

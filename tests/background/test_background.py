@@ -165,6 +165,7 @@ def test_evidence_is_the_kernel_density_of_the_samples(device):
 
     bandwidths = bandwidths[..., :WIDTH].transpose(1, 0, 2) / 4
     medians = np.median(differences(lit[:-1], lit[1:]), axis=1) / np.reshape([0.954, 1.665], (2, 1, 1))
+    medians[medians < rules.least_bandwidth] = 0
     np.testing.assert_allclose(bandwidths[:, 33 % 16 :: 16], medians[:, 33 % 16 :: 16], atol=0.126)
 
     along, across = np.maximum(bandwidths, max(3, light[order[0], 1].mean() / 0.954))
@@ -221,7 +222,7 @@ def test_a_device_frame_never_touches_the_host(hostcuda):
     hostcuda.reset_counters()
     masks = [model.apply(frame, protect=protect) for _ in range(4)]
     assert all(isinstance(mask, cupy.ndarray) and mask.dtype == bool for mask in masks)
-    assert hostcuda.launches == 4 * 3 + 5
+    assert hostcuda.launches == 4 * 9 + 5
     assert hostcuda.array_operations == hostcuda.waits == hostcuda.bytes_to_host == hostcuda.bytes_to_device == 0
 
 

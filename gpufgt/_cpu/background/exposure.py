@@ -6,7 +6,7 @@ from gpufgt._cpu.jit import bare, inline
 from gpufgt._layouts import background as layout
 from gpufgt._layouts.background import FOREGROUND, GAIN_UNIT, NOISE_UNIT, PROBE_COLUMNS, PROBE_ROWS, SLOTS
 
-_LARGEST_KEY = np.float32(2**layout.MEDIAN_BITS - 1)
+LARGEST_KEY = np.float32(2**layout.MEDIAN_BITS - 1)
 
 
 def measure_light(frame: np.ndarray, samples: np.ndarray, verdicts: np.ndarray, light: np.ndarray) -> bool:
@@ -35,8 +35,7 @@ def _measure_light(
     # Given the numbers of slots and channels as constants, LLVM would spend long copying these loops.
     (height, width, _), (slots, channels, probes) = frame.shape, then.shape
     for i in range(probes):
-        y = (2 * (i // PROBE_COLUMNS) + 1) * height // (2 * PROBE_ROWS)
-        x = (2 * (i % PROBE_COLUMNS) + 1) * width // (2 * PROBE_COLUMNS)
+        y, x = place_of_probe(i, height, width)
         usable[i] = not verdicts[y, x] & FOREGROUND
         for channel in range(channels):
             now[channel, i] = frame[y, x, channel]
@@ -55,12 +54,18 @@ def _measure_light(
                     ratio = (new[i] + np.float32(1)) / (old[i] + np.float32(1)) * np.float32(GAIN_UNIT)
                     noise = abs(new[i] - min(gain * old[i], np.float32(255))) * np.float32(NOISE_UNIT)
                     used = everywhere | usable[i] & (max(new[i], old[i]) < 255)
-                    keys[i] = min(noise if measure else ratio, _LARGEST_KEY) if used else _LARGEST_KEY
-                light[slot, measure, channel] = _median(keys, count) / (NOISE_UNIT if measure else GAIN_UNIT)
+                    keys[i] = min(noise if measure else ratio, LARGEST_KEY) if used else LARGEST_KEY
+                light[slot, measure, channel] = median_key(keys, count) / (NOISE_UNIT if measure else GAIN_UNIT)
     coloured = 0
     for i in range(probes):
         coloured += max(abs(now[0, i] - now[1, i]), abs(now[2, i] - now[1, i])) > layout.GREY_SPREAD
     return coloured < layout.COLOURED_PROBES
+
+
+@inline
+def place_of_probe(probe: int, height: int, width: int) -> tuple[int, int]:
+    y = (2 * (probe // PROBE_COLUMNS) + 1) * height // (2 * PROBE_ROWS)
+    return y, (2 * (probe % PROBE_COLUMNS) + 1) * width // (2 * PROBE_COLUMNS)
 
 
 @inline
@@ -71,7 +76,7 @@ def noise_since(light: np.ndarray, slot: int) -> float:
 
 
 @inline
-def _median(keys: np.ndarray, count: int) -> int:
+def median_key(keys: np.ndarray, count: int) -> int:
     """The middle of the `count` smallest keys, found one bit at a time."""
     median = 0
     for bit in range(layout.MEDIAN_BITS - 1, -1, -1):

@@ -6,9 +6,8 @@ something that has left would erase one.
 
 import numpy as np
 
-from gpufgt._arrays import Array
+from gpufgt._cpu.background.regions import sum_regions
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.union_find import find_root, unite
 from gpufgt._layouts.background import FOREGROUND, NEVER, History, Rules
 from gpufgt._threads import run_chunks
 
@@ -25,8 +24,10 @@ def measure_outlines(frame: np.ndarray, history: History, rules: Rules, newest: 
         _trace(frame, history, rules, newest, cell, occupied, strengths, top, end, words, steps)
 
     run_chunks(job, rows, _CELLS_A_JOB // columns)
-    doubts, parents = np.full((rows, columns), NEVER, np.float32), np.empty(occupied.size, np.int32)
-    _judge_regions(np.flatnonzero(occupied), occupied.ravel(), columns, strengths, parents, doubts.ravel())
+    doubts, cells = np.full((rows, columns), NEVER, np.float32), np.flatnonzero(occupied)
+    roots = sum_regions(cells, occupied, strengths)[cells]
+    ratios = (strengths[roots, 0] + 1).astype(np.float32) / (strengths[roots, 1] + 1).astype(np.float32)
+    doubts.ravel()[cells] = np.minimum(np.square(np.square(np.minimum(ratios, NEVER))), NEVER)
     return doubts
 
 
@@ -112,24 +113,3 @@ def _trace_cell(
 @inline
 def _lit(level: int, gain: float) -> int:
     return min(int(np.float32(gain) * np.float32(level) + np.float32(0.5)), 255)
-
-
-@bare
-def _judge_regions(
-    cells: Array, occupied: Array, columns: int, strengths: Array, parents: Array, doubts: Array
-) -> None:
-    """Join touching cells into regions, and decide for each region as a whole."""
-    for index in cells:
-        parents[index] = index
-        for other in (index - 1 if index % columns else -1, index - columns):
-            if other >= 0 and occupied[other]:
-                unite(parents, index, other)
-    for index in cells:
-        root = find_root(parents, index)
-        if root != index:
-            strengths[root, 0] += strengths[index, 0]
-            strengths[root, 1] += strengths[index, 1]
-    for index in cells:
-        root = find_root(parents, index)
-        ratio = np.float32(strengths[root, 0] + 1) / np.float32(strengths[root, 1] + 1)
-        doubts[index] = min((ratio * ratio) * (ratio * ratio), NEVER)

@@ -76,7 +76,7 @@ def _lit(samples: np.ndarray, at: int, light: np.ndarray, slot: int, channel: in
 
 
 @inline
-def _sample(samples: np.ndarray, at: int, light: np.ndarray, slot: int, seen: Any) -> Any:
+def lit_sample(samples: np.ndarray, at: int, light: np.ndarray, slot: int, seen: Any) -> Any:
     """Three channels and their sum. Given the colour `seen` now, a clipped level matches any brighter."""
     red, green = _lit(samples, at, light, slot, 0, seen), _lit(samples, at, light, slot, 1, seen)
     blue = _lit(samples, at, light, slot, 2, seen)
@@ -84,7 +84,7 @@ def _sample(samples: np.ndarray, at: int, light: np.ndarray, slot: int, seen: An
 
 
 @inline
-def _compare(colour: Any, sample: Any) -> Any:
+def compare(colour: Any, sample: Any) -> Any:
     """The ratio of two lightnesses, and the squared distance that is left once they are made equal."""
     ratio = divide(colour[3], sample[3])
     red, green = colour[0] - ratio * sample[0], colour[1] - ratio * sample[1]
@@ -93,29 +93,50 @@ def _compare(colour: Any, sample: Any) -> Any:
 
 @inline
 def _refresh_bandwidths(
-    samples: np.ndarray, light: np.ndarray, bandwidths: np.ndarray, newest: int, y: int, squares: np.ndarray
+    samples: np.ndarray,
+    light: np.ndarray,
+    bandwidths: np.ndarray,
+    newest: int,
+    y: int,
+    least: float,
+    squares: np.ndarray,
 ) -> None:
+    """A bandwidth below `least` is never used. It is kept as 0, which most pixels show after half their samples."""
     stride, count = samples.shape[3], SLOTS - 1
+    along, across = 3 * layout.GAP_ON_A_LINE * least, layout.GAP_IN_A_PLANE * least
     for x in range(0, stride, LANES):
         at = y * SLOTS * 3 * stride + x
-        later = _sample(samples, at, light, newest, None)
+        later = lit_sample(samples, at, light, newest, None)
+        lightness = chroma = small_lightness = small_chroma = simd.splat(squares, 0)
         for age in range(count):
-            earlier = _sample(samples, at, light, (newest - age - 1) & (SLOTS - 1), None)
-            simd.store(squares, 2 * age * LANES, (later[3] - earlier[3]) * (later[3] - earlier[3]))
-            simd.store(squares, (2 * age + 1) * LANES, _compare(later, earlier)[1])
+            earlier = lit_sample(samples, at, light, (newest - age - 1) & (SLOTS - 1), None)
+            a, b = (later[3] - earlier[3]) * (later[3] - earlier[3]), compare(later, earlier)[1]
+            simd.store(squares, 2 * age * LANES, a)
+            simd.store(squares, (2 * age + 1) * LANES, b)
+            small_lightness += simd.where_less(a, along * along, 1, 0)
+            small_chroma += simd.where_less(b, across * across, 1, 0)
             later = earlier
-        lightness = chroma = simd.splat(squares, 0)
-        for end in range(count, count // 2, -1):  # each pass takes out the largest; the last takes the median
-            lightness, chroma = simd.load(squares, 0), simd.load(squares, LANES)
-            for i in range(1, end):
-                a, b = simd.load(squares, 2 * i * LANES), simd.load(squares, (2 * i + 1) * LANES)
-                simd.store(squares, (2 * i - 2) * LANES, simd.minimum(a, lightness))
-                simd.store(squares, (2 * i - 1) * LANES, simd.minimum(b, chroma))
-                lightness, chroma = simd.maximum(a, lightness), simd.maximum(b, chroma)
-        lightness = square_root(lightness) * (1 / (3 * layout.GAP_ON_A_LINE * BANDWIDTH_UNIT))
-        chroma = square_root(chroma) * (1 / (layout.GAP_IN_A_PLANE * BANDWIDTH_UNIT))
-        store_levels(bandwidths, 2 * y * stride + x, simd.minimum(lightness + 0.5, 255))
-        store_levels(bandwidths, (2 * y + 1) * stride + x, simd.minimum(chroma + 0.5, 255))
+            if all_at_least(simd.minimum(small_lightness, small_chroma), SLOTS // 2):
+                break
+        else:
+            lightness, chroma = _medians(squares)
+        for plane, square, gap in ((2 * y, lightness, along), (2 * y + 1, chroma, across)):
+            level = simd.minimum(square_root(square) * (least / (gap * BANDWIDTH_UNIT)) + 0.5, 255)
+            store_levels(bandwidths, plane * stride + x, simd.where_less(square, gap * gap, 0, level))
+
+
+@inline
+def _medians(squares: np.ndarray) -> Any:
+    """Of both kinds of squares. Each pass takes out the largest, and the last takes the median."""
+    lightness = chroma = simd.splat(squares, 0)
+    for end in range(SLOTS - 1, (SLOTS - 1) // 2, -1):
+        lightness, chroma = simd.load(squares, 0), simd.load(squares, LANES)
+        for i in range(1, end):
+            a, b = simd.load(squares, 2 * i * LANES), simd.load(squares, (2 * i + 1) * LANES)
+            simd.store(squares, (2 * i - 2) * LANES, simd.minimum(a, lightness))
+            simd.store(squares, (2 * i - 1) * LANES, simd.minimum(b, chroma))
+            lightness, chroma = simd.maximum(a, lightness), simd.maximum(b, chroma)
+    return lightness, chroma
 
 
 @inline
@@ -156,15 +177,15 @@ def _weigh_evidence(
     enough, zero = ODDS * rules.even_odds, simd.splat(light, 0)
     for y in range(top, end):
         if y % SLOTS == phase:
-            _refresh_bandwidths(samples, light, bandwidths, newest, y, squares)
+            _refresh_bandwidths(samples, light, bandwidths, newest, y, rules.least_bandwidth, squares)
         _split_channels(frame[y], planes)
 
         # Most pixels are close to their newest sample. This pass has no branch to mispredict.
         count, row = 0, y * SLOTS * 3 * stride
         for x in range(0, frame.shape[1], LANES):
-            colour, sample = _colour(planes, x), _sample(samples, row + x, light, newest, None)
+            colour, sample = _colour(planes, x), lit_sample(samples, row + x, light, newest, None)
             along, across = _variances(bandwidths, y, x, colour, least, share)
-            change, chroma = colour[3] - sample[3], _compare(colour, sample)[1]
+            change, chroma = colour[3] - sample[3], compare(colour, sample)[1]
             spare = (rules.close * along - change * change) * across - chroma * along
             simd.store(leeway, x, spare)
             simd.put(doubtful, count, x)
@@ -183,8 +204,8 @@ def _weigh_evidence(
                 for slot in ((newest - age) & (SLOTS - 1), (newest - age - 1) & (SLOTS - 1)):
                     for channel in range(3):  # the row below is likely to need the same samples
                         simd.prefetch(samples, row + x + (3 * (SLOTS + slot) + channel) * stride)
-                    sample = _sample(samples, row + x, light, slot, colour)
-                    ratio, chroma = _compare(colour, sample)
+                    sample = lit_sample(samples, row + x, light, slot, colour)
+                    ratio, chroma = compare(colour, sample)
                     change = colour[3] - sample[3]
                     density += simd.rough_exp2(change * change * per_lightness + chroma * per_chroma)
                     depth = simd.maximum(1 - ratio, 2 * ratio - 2) * (1 / rules.shadow_depth)

@@ -4,25 +4,19 @@ import cupy
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cuda.runtime import blocks_for, kernel, launch
+from gpufgt._cuda.background.regions import over_cells, sum_regions
+from gpufgt._cuda.runtime import blocks_for
 from gpufgt._layouts.background import History, Rules
-
-_THREADS = 128
 
 
 def measure_outlines(frame: Array, history: History, rules: Rules, newest: int, cell: int) -> Array:
     height, width, _ = frame.shape
     doubts = cupy.empty((blocks_for(height, cell), blocks_for(width, cell)), np.float32)
     count = doubts.size
-    parents, strengths = cupy.empty(count, np.int32), cupy.empty((count, 2), np.uint64)
-
-    def over_cells(name: str, *arguments: object) -> None:
-        launch(kernel("background/outlines", name), blocks_for(count, _THREADS), _THREADS, *arguments)
-
+    parents, strengths = cupy.empty(doubts.shape, np.int32), cupy.empty((count, 2), np.uint64)
     arrays = frame, history.samples, history.light, history.still, history.verdicts, parents, strengths
     sizes = cell, height, width, history.samples.shape[3]
-    over_cells("trace_outlines", *arrays, rules.ghost_frames, newest, *sizes)
-    over_cells("join_cells", parents, doubts.shape[1], count)
-    over_cells("sum_regions", parents, strengths, count)
-    over_cells("judge_regions", parents, strengths, doubts, count)
+    over_cells("outlines", "trace_outlines", count, *arrays, rules.ghost_frames, newest, *sizes)
+    sum_regions(parents, strengths)
+    over_cells("outlines", "judge_regions", count, parents, strengths, doubts, count)
     return doubts
