@@ -14,8 +14,9 @@ __device__ inline int level_of(int channel, int total) {
 // A block takes one density over a part of a window, and a thread keeps EACH cells in registers, to spread the
 // cost of reading a sample over them. Equal colours are not merged as on the CPU: that needs a block for a whole
 // window, and a few people would leave most of the card idle.
+// The compiler would spill to save registers, so it is told how many blocks suffice.
 // The grid is (parts of a window, densities, people).
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 8)
 people_evaluate(const u8* __restrict__ colors, const float4* __restrict__ samples, float* __restrict__ likelihoods) {
     __shared__ float4 rows[SAMPLES];
     const i64 density = i64(blockIdx.z) * DENSITIES + blockIdx.y;
