@@ -21,7 +21,7 @@ _SCORES_KEPT = 500
 class Matching(NamedTuple):
     """What is done with boxes, once they are paired. A score's rank is the share of recent ones below it."""
 
-    weak_rank: float = 0.25
+    weak_rank: float = 0.15
     """A box below this rank is weak."""
     aspect_rate: float = 1.5
     """The rate, a second, at which a track's shape follows that of its boxes."""
@@ -32,12 +32,12 @@ class Matching(NamedTuple):
     group: tuple[float, float, float] = 0.3, 0.75, 0.6
     """A box holds a group if a track has this support, lies this far within it, and has this share of its height."""
     sure_rank: float = 0.5
-    """From this rank on, a box that is left over becomes a person at once,"""
+    """From this rank on, which is lower when runs are rare, a box that is left over becomes a person at once,"""
     alone: float = 0.2
     """if less than this share of it lies in someone just detected."""
     proof_seconds: float = 0.1
     """Any other must be found for this long, and twice at least."""
-    weak_weight: float = 0.6
+    weak_weight: float = 0.35
     """What the time of a weak box counts for."""
     gap_seconds: float = 0.07
     """For this long it may be missed meanwhile."""
@@ -103,15 +103,16 @@ class Matcher:
         support, share_inside, share_of_height = rules.group
         plain = np.array([track.box for track in tracks if track.support > support]).reshape(-1, 4)
         free &= ~((overlaps(plain, rows) > share_inside) & (plain[:, 3:] > share_of_height * rows[:, 3])).any(axis=0)
-        at_once = ((ranks >= rules.sure_rank) & (inside < rules.alone)) | (strong & (clock.frames == 1))
-        weights = np.where(at_once, np.inf, np.where(strong, 1, rules.weak_weight))
-        return self._admit(boxes.strangers(free, perspective), weights[free], clock)
-
-    def _admit(self, bodies: np.ndarray, weights: np.ndarray, clock: Clock) -> list[Track]:
-        """Tracks for those of the boxes left over that have now been found for long enough."""
-        rules, waiting = MATCHING, self._waiting
         rest, self._last_run = clock.now - self._last_run, clock.now
-        evidence, velocities = weights * min(rest, rules.proof_seconds / 2), {}
+        sure_rank = max(rules.sure_rank * min(rules.proof_seconds / rest, 1), rules.weak_rank)
+        at_once = ((ranks >= sure_rank) & (inside < rules.alone)) | (strong & (clock.frames == 1))
+        evidence = np.minimum(rest * np.where(strong, 1, rules.weak_weight), rules.proof_seconds / 2)
+        evidence[at_once] = rules.proof_seconds
+        return self._admit(boxes.strangers(free, perspective), evidence[free], clock)
+
+    def _admit(self, bodies: np.ndarray, evidence: np.ndarray, clock: Clock) -> list[Track]:
+        """Tracks for those of the boxes left over that have now been found for long enough."""
+        rules, waiting, velocities = MATCHING, self._waiting, {}
         seconds = clock.now - waiting[:, 3]
         offsets = bodies[:, None, :3] - waiting[:, :3]
         reach = (rules.reach[0] + rules.reach[1] * seconds) * bodies[:, 2:3]

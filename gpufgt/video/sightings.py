@@ -14,7 +14,7 @@ MOST_PEOPLE = 1000
 class Reading(NamedTuple):
     """How a box is read. Lengths are in the box's heights."""
 
-    error: tuple[float, float, float] = 0.05, 0.03, 0.05
+    error: tuple[float, float, float] = 0.04, 0.025, 0.04
     """A detector's error in x, y and height."""
     weak_doubt: float = 3.0
     """A weak box has this many times the variance."""
