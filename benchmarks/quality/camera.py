@@ -3,7 +3,8 @@
     python benchmarks/quality/camera.py --data FOLDER/SEQUENCE [KIND ...]
 
 The sequence is laid out as for tracking.py. The boxes that are found are moved back, and scored beside those from the
-steady footage. In both, only people whose middle the moving camera sees are counted.
+steady footage. In both, only people whose middle the moving camera sees are counted. For a pan, the steady footage
+shows the empty street outside the window, or it would know people before they come into view.
 """
 
 import argparse
@@ -84,6 +85,14 @@ def encoded(frames: Iterator[np.ndarray], size: tuple[int, int], crf: int) -> It
         yield from (frame.to_ndarray(format="rgb24") for frame in container.decode(video=0))
 
 
+def seen_through(frames: np.ndarray, maps: list[np.ndarray], size: tuple[int, int]) -> Iterator[np.ndarray]:
+    """The steady frames, with their median wherever the moving camera does not look."""
+    empty, window = np.median(frames[:: len(frames) // 15 + 1], axis=0).astype(np.uint8), np.ones(size[::-1], np.uint8)
+    for frame, matrix in zip(frames, maps, strict=True):
+        is_seen = cv2.warpAffine(window, matrix[:2], frame.shape[1::-1], flags=cv2.WARP_INVERSE_MAP)
+        yield np.where(is_seen[..., None], frame, empty)
+
+
 def compare(clip: Clip, steady: np.ndarray, kind: Kind) -> str:
     maps, size = camera_path(kind, *np.shape(clip.frames)[:3])
     moved = (
@@ -91,6 +100,8 @@ def compare(clip: Clip, steady: np.ndarray, kind: Kind) -> str:
         for frame, matrix in zip(clip.frames, maps, strict=True)
     )
     tracks = follow(clip._replace(frames=moved if kind.crf is None else encoded(moved, size, kind.crf)), 0)
+    if kind.pan:
+        steady = follow(clip._replace(frames=seen_through(np.asarray(clip.frames), maps, size)), 0)
     for row in tracks:
         back = np.linalg.inv(maps[int(row[0]) - 1])
         ((left, top, right, bottom),) = moved_boxes(back, [(*row[2:4], *(row[2:4] + row[4:6]))])

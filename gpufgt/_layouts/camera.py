@@ -52,7 +52,7 @@ class Loops(Protocol):
     """Frames and pictures are uint8 (height, width, 3). None of these waits for a GPU."""
 
     def shrink(self, frame: Array, factor: int) -> Array:
-        """The rounded means of squares of `factor` pixels a side, up to 16. Rows and columns left over are dropped."""
+        """The rounded means of squares of `factor` pixels a side, up to 16. What is left over is dropped."""
 
     def build_pyramid(self, picture: Array, factor: int, levels: int) -> Array:
         """uint8 grey levels, one below the other and flush left. The first is shrunk by `factor`, and each next by 2.

@@ -24,6 +24,8 @@ from gpufgt.video.camera_maps import enlarged, enlargement, moved_boxes, nearest
 _LONGEST_SIDE = 16_384
 _MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
 
+_Boxes = Sequence[Sequence[float]]
+
 
 class _Tuning(NamedTuple):
     """How the model is laid over a video. Its thresholds are the `Rules`."""
@@ -83,7 +85,7 @@ class BackgroundModel:
     device : "auto", "cpu" or "cuda". It is settled by the first frame.
     """
 
-    _standing: Sequence[Sequence[float]] = ()
+    _standing: _Boxes = ()
     # Until the first frame sets them, and in pickles that have none: full size, and a camera that has not moved.
     _factor = 1
     _camera: Camera | None = None
@@ -127,7 +129,7 @@ class BackgroundModel:
 
         That is the case while it is carried along, or pans or zooms fast. The model starts again when it rests.
         """
-        return self._camera is None or self._camera.is_steady
+        return self._camera is None or self._camera.limits.are_kept
 
     @eager
     def apply(self, frame: Any, *, protect: Any = None) -> Any:
@@ -167,7 +169,7 @@ class BackgroundModel:
         step = self._camera.follow(picture, device)
         motion = None if step is None else nearest_affine(enlarged(step, self._factor), size)
         boxes, self._standing = self._standing, ()
-        if not self._camera.is_steady:
+        if not self._camera.limits.are_kept:
             self._history = self._canvas = None
             return View(device.xp.zeros(size, bool), motion, False)
 
@@ -176,19 +178,26 @@ class BackgroundModel:
         elif step is not None:
             self._canvas = self._canvas or Canvas(picture.shape[:2], device)
             self._history = self._canvas.move(step, self._history, device)
+        mask = self._subtract(pixels, picture, protect, boxes, self._history, device)
+        return View(device.xp.zeros(size, bool) if self._camera.limits.is_wary else mask, motion, True)
+
+    def _subtract(
+        self, frame: Array, picture: Array, protect: Array | None, boxes: _Boxes, history: History, device: Device
+    ) -> Array:
+        """`_step`, for a `frame` whose pixels may not be the history's. `picture` is the frame once shrunk."""
         protect = None if protect is None else device.asarray(protect, bool)
         if self._canvas is None and self._factor == 1:
-            return View(self._step(pixels, protect, boxes, self._history, device), motion, True)
+            return self._step(frame, protect, boxes, history, device)
         to_frame = enlargement(self._factor)
         if self._canvas is not None:
             to_frame = to_frame @ self._canvas.to_picture
-            picture = self._canvas.steady(picture, self._history, self._newest, device)
-        to_canvas = np.linalg.inv(to_frame)
+            picture = self._canvas.steady(picture, history, self._newest, device)
         if protect is not None:
             given, protect = protect.view(np.uint8), device.xp.zeros(picture.shape[:2], bool)
-            device.camera.resample(given[:, None], protect.view(np.uint8)[:, None], to_frame, size[1])
-        mask = self._step(picture, protect, moved_boxes(to_canvas, boxes), self._history, device)
-        return View(device.camera.restore_mask(mask, picture, pixels, to_canvas), motion, True)
+            device.camera.resample(given[:, None], protect.view(np.uint8)[:, None], to_frame, frame.shape[1])
+        to_canvas = np.linalg.inv(to_frame)
+        mask = self._step(picture, protect, moved_boxes(to_canvas, boxes), history, device)
+        return device.camera.restore_mask(mask, picture, frame, to_canvas)
 
     def _restore(self) -> None:
         if self._size != (0, 0):  # CuPy unpickles onto the current card
@@ -198,16 +207,14 @@ class BackgroundModel:
             for part in filter(None, (self._camera, self._canvas)):
                 part.move_to(device)
 
-    def _hold(self, boxes: Sequence[Sequence[float]]) -> None:
+    def _hold(self, boxes: _Boxes) -> None:
         """Name the (left, top, right, bottom) boxes in which people stand in the next frame, and must not be learned.
 
         Unlike `protect`, this lets ghosts in them fade, and the background around the people follow the light.
         """
         self._standing = boxes
 
-    def _step(
-        self, pixels: Array, protect: Array | None, boxes: Sequence[Sequence[float]], history: History, device: Device
-    ) -> Array:
+    def _step(self, pixels: Array, protect: Array | None, boxes: _Boxes, history: History, device: Device) -> Array:
         """The mask of `pixels`. They, `protect` and `boxes` lie on the grid of the history."""
         loops, rules, newest = device.background, self._rules, self._newest
         radius = _vote_radius(self._size, self._factor)
@@ -259,7 +266,7 @@ def _sway_reach(height: int, width: int) -> int:
     return 4 * min(math.ceil(_TUNING.sway_reach * math.sqrt(height * width) / 4), 4)
 
 
-def _stop_the_count(still: Array, boxes: Sequence[Sequence[float]], most: int) -> None:
+def _stop_the_count(still: Array, boxes: _Boxes, most: int) -> None:
     """Hold the frames of keeping still at `most` within `boxes`. The background there is still learned."""
     for box in boxes:
         left, top, right, bottom = (max(int(side), 0) for side in box)

@@ -32,8 +32,8 @@ class _Tuning(NamedTuple):
     """The share of all patches that must agree on a motion, or on there being none. Less than twice that is thin."""
     rest_odds: float = 4.0
     """A camera at rest is taken to move only if this many times more sharp corners have moved than stayed;"""
-    least_spread: tuple[float, float] = (0.17, 0.08)
-    """if the patches that agree have these deviations across and down, where the whole picture has 0.29;"""
+    least_spread: tuple[float, float] = (0.55, 0.25)
+    """if the patches that agree have these shares of the deviation of all patches, across and down;"""
     rest_shifts: tuple[float, ...] = (3.0, 1.0, 0.25)
     rest_agreements: tuple[float, ...] = (0.35, 0.75, 0.9)
     """and by more than these shifts at these values of `Fit.agreement`, since wind moves leaves roughly one way.
@@ -50,21 +50,16 @@ class _Tuning(NamedTuple):
 _TUNING = _Tuning()
 
 
-@stored("camera", "_limits _key _pose _age _calm _creep _is_fixed _is_lost")
+@stored("camera", "limits _key _pose _age _calm _creep _is_fixed _is_lost")
 class Camera:
     """Aligns each picture with a key frame, and not with the last one, so that small errors do not add up."""
 
     def __init__(self) -> None:
-        self._limits = Limits()
+        self.limits = Limits()
         self._key: Array | None = None
         self._pose, self._age = np.eye(3), 0
         self._calm, self._creep = _TUNING.calm_frames, np.zeros(2)
         self._is_fixed = self._is_lost = False
-
-    @property
-    def is_steady(self) -> bool:
-        """Whether a background can be modelled."""
-        return self._limits.are_kept
 
     def move_to(self, device: Device) -> None:
         self._key = None if self._key is None else device.asarray(self._key)
@@ -105,7 +100,7 @@ class Camera:
             leap = _TUNING.leap * 2 ** (levels - 1)
             fit = _fit(patches := search(levels, _TUNING.grid, (0, 0), *product((-leap, leap), repeat=2)))
         is_old = self._age >= _TUNING.key_frames[0]
-        if fit is None or (is_resting and not _ends_rest(fit, patches, size)):
+        if fit is None or (is_resting and not _ends_rest(fit, patches)):
             return None, self._stay(fit.pulls if fit else patches.has_stayed, patches) or is_old
         return fit.pose, self._move(fit, patches, size) or is_old
 
@@ -115,7 +110,7 @@ class Camera:
         self._is_lost = share < _TUNING.least_share
         self._calm += not self._is_lost
         is_blurred = was_lost and self._is_lost and patches.is_plain  # After a cut, the next frame is found again.
-        self._limits.note_no_motion(is_resting=self._calm >= _TUNING.calm_frames, is_blurred=is_blurred)
+        self.limits.note_no_motion(is_resting=self._calm >= _TUNING.calm_frames, is_blurred=is_blurred)
         return self._is_lost or (self._age > 1 and share < 2 * _TUNING.least_share)
 
     def _move(self, fit: Fit, patches: Patches, size: tuple[int, int]) -> bool:
@@ -127,7 +122,7 @@ class Camera:
         if max(fit.shift, *np.abs(self._creep)) > _TUNING.calm_shift:
             self._calm, self._creep = 0, np.zeros(2)
         # With an old key frame the fit would cling to what is far away, and hide that the camera advances.
-        is_spoilt = self._limits.note_motion(before, after, fit.agreement, is_new_key=self._age == 1)
+        is_spoilt = self.limits.note_motion(before, after, fit.agreement, is_new_key=self._age == 1)
         is_far = bool(np.abs(after - outline).max() > _TUNING.key_shift * max(size))
         return is_spoilt or is_far or patches.share(fit.pulls) < 2 * _TUNING.least_share
 
@@ -159,9 +154,9 @@ def _fit(patches: Patches) -> Fit | None:
     return fit if fit and patches.share(fit.pulls) >= _TUNING.least_share else None
 
 
-def _ends_rest(fit: Fit, patches: Patches, size: tuple[int, int]) -> bool:
+def _ends_rest(fit: Fit, patches: Patches) -> bool:
     """Whether a motion is too large to be the wind's, and too widespread to be a person's before a blank wall."""
     has_all_moved = patches.share(patches.has_stayed) < _TUNING.least_share / 2
     agreement = 1 if has_all_moved and fit.agreement > _TUNING.rest_agreements[0] else fit.agreement
     is_large = fit.shift > np.interp(agreement, _TUNING.rest_agreements, _TUNING.rest_shifts)
-    return bool(is_large and (patches.places[fit.pulls].std(axis=0) / size[::-1] > _TUNING.least_spread).all())
+    return bool(is_large and (patches.spread(fit.pulls) > _TUNING.least_spread).all())

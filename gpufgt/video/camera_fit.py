@@ -82,6 +82,10 @@ class Patches:
         """Of all patches, found or not."""
         return int(np.count_nonzero(chosen)) / len(self._every.x)
 
+    def spread(self, chosen: np.ndarray) -> np.ndarray:
+        """The deviations of some found patches, across and down, over those of all."""
+        return self.places[chosen].std(axis=0) / np.std(self._every[:2], axis=1)
+
     def fit(self) -> Fit:
         """The best of the trials (Fischler and Bolles, 1981), refined into a homography with Tukey's weights."""
         # In units of the patches' spread, and about their centre, all eight parameters are of one size.

@@ -16,12 +16,15 @@ class _Tuning(NamedTuple):
     """Below this, and falling, there may be. A crowd or compression can do the same, so the camera must also travel:"""
     least_travel: tuple[float, float] = (0.02, 0.008)
     """the picture has kept growing, or shrinking, by the first share; or by the second, after other trouble."""
+    wary_agreement: float = 0.85
+    wary_growth: tuple[float, float] = (0.008, 0.002)
+    """Until that is known, masks are held back below this agreement, and past this much of such growth."""
     sideways_weight: float = 0.25
     """A shift one way counts as travel too, with this weight."""
     most_travel_step: float = 0.003
     return_weight: float = 4.0
     """One frame counts for no more than the first, and a step back for the second times as much: a shake returns."""
-    most_speed: float = 0.02
+    most_speed: float = 0.05
     speed_frames: float = 8.0
     """How far a corner may move in every frame, on average over about this many, so that a shake cancels."""
     bad_frames: int = 3
@@ -33,11 +36,13 @@ class _Tuning(NamedTuple):
 _TUNING = _Tuning()
 
 
-@stored("camera limits", "_trouble _good _agreement _velocity _travel")
+@stored("camera limits", "is_wary _trouble _good _agreement _velocity _travel")
 class Limits:
     """Counts the frames with trouble: parallax, too much speed, or a picture that is not found again."""
 
     def __init__(self) -> None:
+        self.is_wary = False
+        """Whether the camera may have begun to advance, so that what differs from the background may be no one."""
         self._trouble, self._good = 1, 0  # At the start less is enough, as there is no background to lose.
         self._agreement, self._velocity, self._travel = 0.0, np.zeros((4, 2)), np.zeros(3)
 
@@ -48,6 +53,7 @@ class Limits:
     def note_no_motion(self, *, is_resting: bool, is_blurred: bool) -> None:
         self._velocity *= 1 - 1 / _TUNING.speed_frames
         self._travel *= not is_resting
+        self.is_wary = False
         self._count(int(is_blurred))
 
     def note_motion(self, before: np.ndarray, after: np.ndarray, agreement: float, is_new_key: bool) -> bool:
@@ -57,6 +63,8 @@ class Limits:
         growth = np.log(after.std(axis=0) / before.std(axis=0)).mean()
         self._travel = _travelled(self._travel, np.append(_TUNING.sideways_weight * step.mean(axis=0), growth))
         is_travelling = np.abs(self._travel).max() > _TUNING.least_travel[self._trouble > 0]
+        has_grown = abs(self._travel[2]) > _TUNING.wary_growth[self._trouble > 0]
+        self.is_wary = bool(has_grown and (self.is_wary or agreement < _TUNING.wary_agreement))
         # Slow people are found near their place at first and later not at all, whereas parallax grows.
         is_poor = agreement < _TUNING.least_agreement
         is_doubtful = is_poor or (not is_new_key and agreement < min(self._agreement, _TUNING.doubtful_agreement))

@@ -32,8 +32,8 @@ def _average(source: np.ndarray, out: np.ndarray, width: int, factor: int, chann
     source, length = frozen(source), width * factor * channels
 
     def job(top: int, end: int) -> None:
-        columns, sums, means = np.empty(length, np.uint16), np.empty(length, np.uint16), np.empty(length, np.uint8)
-        _average_rows(source, out, width, factor, channels, kept, top, end, columns, sums, means)
+        columns, sums = np.empty((2, length + LANES), np.uint16)
+        _average_rows(source, out, width, factor, channels, kept, top, end, columns, sums)
 
     run_chunks(job, len(out), _BYTES_A_JOB // (length * factor))
 
@@ -50,25 +50,25 @@ def _average_rows(
     end: int,
     columns: np.ndarray,
     sums: np.ndarray,
-    means: np.ndarray,
 ) -> None:
-    """A mean is taken from every byte of a row on, since that makes whole vectors. The wanted ones are then picked."""
-    step = factor * channels
-    share, count = np.float32(kept / (factor * step)), len(columns) - step + kept
+    """A sum is taken from every byte of a row on, since that makes whole vectors. The wanted ones are then picked."""
+    step, stride = factor * channels, source.shape[1]
+    share, length, last_row = np.float32(kept / (factor * step)), width * step, (factor - 1) * stride
+    unless_same = np.uint8(255 if last_row else 0)
     for y in range(top, end):
-        for x in range(len(columns)):
-            columns[x] = sums[x] = 0
-        for row in range(y * factor, (y + 1) * factor):
-            for x in range(len(columns)):
-                columns[x] += simd.item(source, row * source.shape[1] + x)
-        for shift in range(0, step, kept):
-            for x in range(count):
+        first = y * factor * stride
+        for x in range(length):
+            columns[x] = simd.item(source, first + x) + (simd.item(source, first + last_row + x) & unless_same)
+        for row in range(1, factor - 1):
+            for x in range(length):
+                columns[x] += simd.item(source, first + row * stride + x)
+        for x in range(length - step + kept):
+            sums[x] = columns[x] + simd.item(columns, step - kept + x)
+        for shift in range(kept, step - kept, kept):
+            for x in range(length - step + kept):
                 sums[x] += simd.item(columns, shift + x)
-        for x in range(count):
-            means[x] = np.int32(np.float32(sums[x]) * share + np.float32(0.5))
-        # One copy of eight bytes is quicker than three of one. The next pixel writes over what is too much.
-        at, early = y * out.shape[1], max(width - LANES, 0)
-        for x in range(early):
-            store_levels(out, at + x * kept, load_levels(means, x * step))
-        for byte in range(early * kept, width * kept):
-            simd.put(out, at + byte, simd.item(means, byte // kept * step + byte % kept))
+        # One copy of eight sums is quicker than three of one. The next pixel writes over what is too much.
+        for x in range(width):
+            store_levels(columns, x * kept, load_levels(sums, x * step))
+        for x in range(width * kept):
+            simd.put(out, y * out.shape[1] + x, np.int32(np.float32(columns[x]) * share + np.float32(0.5)))

@@ -3,15 +3,15 @@
 import numpy as np
 
 from gpufgt._cpu import simd
-from gpufgt._cpu.jit import bare, frozen, inline
+from gpufgt._cpu.jit import bare, frozen, inline, int64
 from gpufgt._cpu.simd_pixels import LANES, load_levels, store_levels
 from gpufgt._layouts.background import History
 from gpufgt._layouts.camera import ALIKE, STALE
 from gpufgt._threads import run_chunks
 
 _PIXELS_A_JOB = 200_000
-_TILE = LANES  # pixels a side of the squares of a frame that are filled at once where the mask has no edge
-_BITS = 12  # after the point, of places on the canvas
+_BLOCK, _TILE = 32, LANES  # pixels a side of the squares of a frame that are filled at once where the mask has no edge
+_BITS = 16  # after the point, of places on the canvas
 _ONE = 1 << _BITS
 
 
@@ -36,9 +36,10 @@ def restore_mask(mask: np.ndarray, steadied: np.ndarray, frame: np.ndarray, to_c
     arrays = mask.view(np.uint8), frozen(steadied), frozen(frame), out.view(np.uint8)
 
     def job(first: int, end: int) -> None:
-        _restore_mask(*arrays, to_canvas, first * _TILE, min(end * _TILE, len(out)))
+        edge = np.empty((_TILE * _TILE + 1, 3), np.int64)
+        _restore_mask(*arrays, to_canvas, first * _BLOCK, min(end * _BLOCK, len(out)), edge)
 
-    run_chunks(job, -(-len(out) // _TILE), 4 * _PIXELS_A_JOB // (_TILE * out.shape[1]))
+    run_chunks(job, -(-len(out) // _BLOCK), 4 * _PIXELS_A_JOB // (_BLOCK * out.shape[1]))
     return out
 
 
@@ -123,31 +124,43 @@ def _restore_mask(
     to_canvas: np.ndarray,
     first: int,
     end: int,
+    edge: np.ndarray,
 ) -> None:
-    """Within a tile the map is as good as affine, so places are stepped through in fixed point."""
-    (height, width), count = mask.shape, out.shape[1]
-    for top in range(first, end, _TILE):
-        next_u, next_v = _place(to_canvas, 0, top)
-        for left in range(0, count, _TILE):
-            u, v = next_u, next_v
-            next_u, next_v = _place(to_canvas, left + _TILE, top)
-            below_u, below_v = _place(to_canvas, left, top + _TILE)
-            u_x, v_x, u_y, v_y = next_u - u, next_v - v, below_u - u, below_v - v
-            (low_x, high_x), (low_y, high_y) = _span(u, u_x, u_y, width), _span(v, v_x, v_y, height)
-            ones, read = simd.splat(load_levels(mask, 0), 0), 0
-            for x in range(low_x, high_x + 1, LANES):
-                for y in range(low_y, high_y + 1):
-                    ones, read = ones + load_levels(mask, y * width + min(x, width - LANES)), read + LANES
-                    simd.short_loop()
-            found = int(simd.total(ones))
-            for down in range(min(_TILE, end - top) if found else 0):
-                at = (top + down) * count + left
-                if found == read and left + _TILE <= count:
-                    store_levels(out, at, simd.splat(ones, 1))
-                    continue
-                for right in range(min(_TILE, count - left)):
-                    place = u + (right * u_x + down * u_y) // _TILE, v + (right * v_x + down * v_y) // _TILE
-                    simd.put(out, at + right, _vote(mask, steadied, frame, 3 * (at + right), place))
+    """Within a block the map is as good as affine, so places on the canvas are stepped through in fixed point."""
+    (height, width), count, per_block = mask.shape, out.shape[1], _BLOCK // _TILE
+    for block_top in range(first, end, _BLOCK):
+        for block_left in range(0, count, _BLOCK):
+            start = _place(to_canvas, block_left, block_top)
+            right = _place(to_canvas, block_left + _BLOCK, block_top)
+            below = _place(to_canvas, block_left, block_top + _BLOCK)
+            u_x, v_x = (right[0] - start[0]) // _BLOCK, (right[1] - start[1]) // _BLOCK
+            u_y, v_y = (below[0] - start[0]) // _BLOCK, (below[1] - start[1]) // _BLOCK
+            if _share_chosen(mask, start, (u_x, u_y, v_x, v_y), _BLOCK) == 0:
+                continue
+            for tile in range(per_block * per_block):
+                across, down = tile % per_block * _TILE, tile // per_block * _TILE
+                left, top = block_left + across, block_top + down
+                corner = start[0] + across * u_x + down * u_y, start[1] + across * v_x + down * v_y
+                share, doubtful = _share_chosen(mask, corner, (u_x, u_y, v_x, v_y), _TILE), 0
+                for y in range(top, min(top + _TILE, end) if share else top):
+                    if share == 1 and left + _TILE <= count:
+                        store_levels(out, y * count + left, simd.splat(load_levels(mask, 0), 1))
+                        continue
+                    # The pixels on the edge are only listed here, so that this loop has no branch to mispredict.
+                    u, v = corner[0] + (y - top) * u_y, corner[1] + (y - top) * v_y
+                    for pixel in range(y * count + left, y * count + min(left + _TILE, count)):
+                        near_u, near_v = min(max(u, 0), (width - 1) * _ONE - 1), min(max(v, 0), (height - 1) * _ONE - 1)
+                        at = (near_v >> _BITS) * width + (near_u >> _BITS)
+                        ones = simd.item(mask, at) + simd.item(mask, at + 1)
+                        ones += simd.item(mask, at + width) + simd.item(mask, at + width + 1)
+                        simd.put(out, pixel, ones >> 2)
+                        simd.put(edge, 3 * doubtful, pixel)
+                        simd.put(edge, 3 * doubtful + 1, near_u)
+                        simd.put(edge, 3 * doubtful + 2, near_v)
+                        u, v, doubtful = u + u_x, v + v_x, doubtful + (ones & 3 > 0)
+                        simd.short_loop()
+                for i in range(doubtful):
+                    simd.put(out, edge[i, 0], _vote(mask, steadied, frame, edge[i, 0], edge[i, 1], edge[i, 2]))
                     simd.short_loop()
 
 
@@ -158,26 +171,33 @@ def _place(to_canvas: np.ndarray, x: int, y: int) -> tuple[int, int]:
 
 
 @inline
+def _share_chosen(mask: np.ndarray, corner: tuple[int, int], steps: tuple[int, int, int, int], side: int) -> float:
+    """The share of foreground in a part of the canvas that holds all the neighbours of a square of the frame."""
+    height, width = mask.shape
+    left, right = _span(corner[0], steps[0] * (side - 1), steps[1] * (side - 1), width)
+    top, bottom = _span(corner[1], steps[2] * (side - 1), steps[3] * (side - 1), height)
+    ones, read = simd.splat(load_levels(mask, 0), 0), 0
+    for x in range(left, right + 1, LANES):
+        for y in range(top, bottom + 1):
+            ones, read = ones + load_levels(mask, y * width + min(x, width - LANES)), read + LANES
+            simd.short_loop()
+    return simd.total(ones) / read
+
+
+@inline
 def _span(start: int, across: int, down: int, size: int) -> tuple[int, int]:
-    """The first and the last of the canvas's pixels that a tile reads, along one axis."""
+    """The first and the last of those neighbours along one axis."""
     low, high = start + min(across, 0) + min(down, 0), start + max(across, 0) + max(down, 0)
     return min(max(low >> _BITS, 0), size - 2), min(max((high >> _BITS) + 1, 1), size - 1)
 
 
 @inline
-def _vote(mask: np.ndarray, steadied: np.ndarray, frame: np.ndarray, at: int, place: tuple[int, int]) -> bool:
-    height, width = mask.shape
-    u, v = min(max(place[0], 0), (width - 1) * _ONE - 1), min(max(place[1], 0), (height - 1) * _ONE - 1)
-    corner = (v >> _BITS) * width + (u >> _BITS)
-    ones = simd.item(mask, corner) + simd.item(mask, corner + 1)
-    ones += simd.item(mask, corner + width) + simd.item(mask, corner + width + 1)
-    if ones & 3 == 0:
-        return ones > 0
-    right, down, balance = u & (_ONE - 1), v & (_ONE - 1), 0.0
+def _vote(mask: np.ndarray, steadied: np.ndarray, frame: np.ndarray, pixel: int, u: int, v: int) -> bool:
+    width, right, down, balance = mask.shape[1], u & (_ONE - 1), v & (_ONE - 1), 0.0
     for i in range(4):
-        neighbour, distance = corner + (i >> 1) * width + (i & 1), 0
+        neighbour, distance = ((v >> _BITS) + (i >> 1)) * width + (u >> _BITS) + (i & 1), 0
         for channel in range(3):
-            gap = np.int64(simd.item(frame, at + channel)) - np.int64(simd.item(steadied, 3 * neighbour + channel))
+            gap = int64(simd.item(frame, 3 * pixel + channel)) - int64(simd.item(steadied, 3 * neighbour + channel))
             distance += gap * gap
         weight = (right if i & 1 else _ONE - right) * (down if i >> 1 else _ONE - down)
         balance += (simd.item(mask, neighbour) - 0.5) * weight / (ALIKE + distance)
