@@ -1,6 +1,6 @@
 """The work that one frame does on the device: colour likelihoods, the search, and labelling.
 
-The host waits for a GPU twice at most: in `arrange`, and then either in `glimpse`, if the frame lies on the GPU,
+This work waits for a GPU twice at most: in `arrange`, and then either in `glimpse`, if the frame lies on the GPU,
 or in `deliver`, if it came from the host. Everything else is queued.
 """
 
@@ -200,9 +200,8 @@ def _find_rivals(places: np.ndarray) -> np.ndarray:
     pair_heights, lesser = heights[:, None] + heights, np.minimum(heights[:, None], heights)
     overlap = np.ones_like(pair_heights)
     for centres, reach in zip((x, y), REACH.rivals, strict=True):
-        overlap *= np.maximum(
-            np.minimum(reach * pair_heights - np.abs(centres[:, None] - centres), 2 * reach * lesser), 0
-        )
+        shared = reach * pair_heights - np.abs(centres[:, None] - centres)
+        overlap *= np.maximum(np.minimum(shared, 2 * reach * lesser), 0)
     np.fill_diagonal(overlap, 0)
     rivals = overlap > 0
     if len(crowded := np.flatnonzero(rivals.sum(axis=1) > REACH.most_rivals)):
@@ -218,7 +217,10 @@ def _list_rows(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _take_turns(tracks: Sequence[Track], rivals: np.ndarray) -> list[list[int]]:
-    """Who moves in each step of the search. Rivals move in different steps, the nearer first, twice."""
+    """Who moves in each step of the search. Rivals move in different steps, the nearer first.
+
+    Whoever moved before one of their rivals then moves again, now that they know where that one is.
+    """
     starts, others = (indices.tolist() for indices in _list_rows(rivals | rivals.T))
     turn_of = [-1] * len(tracks)
     turns: list[list[int]] = []
@@ -230,5 +232,7 @@ def _take_turns(tracks: Sequence[Track], rivals: np.ndarray) -> list[list[int]]:
             turns.append([])
         turn_of[person] = turn
         turns[turn].append(person)
-    again = ([person for person in turn if starts[person] < starts[person + 1]] for turn in turns)
+    steps = np.array(turn_of)
+    was_early = (rivals & (steps[:, None] < steps)).any(axis=1).tolist()
+    again = ([person for person in turn if was_early[person]] for turn in turns)
     return turns + [turn for turn in again if turn]

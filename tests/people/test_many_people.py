@@ -67,7 +67,9 @@ def test_rivals_are_few_and_never_move_together(seed, count, spread):
     np.testing.assert_array_equal(rivals.sum(axis=1), np.minimum(near.sum(axis=1), REACH.most_rivals))
     turns = _take_turns(tracks, rivals)
     assert not any(rivals[np.ix_(turn, turn)].any() for turn in turns)
-    np.testing.assert_array_equal(np.bincount(np.concatenate(turns)), 1 + near.any(axis=1))
+    steps = [[step for step, turn in enumerate(turns) if person in turn] for person in range(count)]
+    assert all(len(own) in (1, 2) for own in steps)
+    assert all(steps[person][-1] > steps[rival][0] for person, rival in zip(*rivals.nonzero(), strict=True))
 
 
 @quick
@@ -106,3 +108,16 @@ def test_a_pile_keeps_its_identities_and_its_front_is_labelled_on_any_number_of_
     front = min(runs[0].people, key=lambda person: person.depth)
     assert np.mean(runs[0].identities[15:75, 33:47] == front.identity) > 0.9
     assert runs[0].people == runs[1].people and np.array_equal(runs[0].parts, runs[1].parts)
+
+
+def test_a_slice_of_the_labels_outlives_later_frames():
+    """Label images this large take their memory from those that are no longer held."""
+    frame = np.full((400, 400, 3), 200, np.uint8)
+    frame[100:300, 160:240] = 150, 40, 40
+    segmenter = PeopleSegmenter(device="cpu")
+    result = segmenter.process(frame, detections=[(160, 100, 80, 200)])
+    held = result.identities[150:250, 190:210], result.parts[150:250, 190:210]
+    del result
+    for _ in range(3):
+        PeopleSegmenter(device="cpu").process(np.roll(frame, 120, axis=1), detections=[(280, 100, 80, 200)])
+    assert held[0].all() and held[1].all()

@@ -61,10 +61,10 @@ def test_a_frame_goes_up_once_and_only_masks_and_summaries_come_back(hostcuda):
 
     names = [name.partition("<")[0] for name in hostcuda.launched]
     ours = [name for name in names if name.startswith(("people", "arrangement"))]
-    # Two people take turns twice, and every colour model is evaluated in one launch.
-    assert ours == ["people_sample", "people_evaluate", *["arrangement_search"] * 4, "people_claim", "people_label"]
+    # Two people take turns and the first moves again, and every colour model is evaluated in one launch.
+    assert ours == ["people_sample", "people_evaluate", *["arrangement_search"] * 3, "people_claim", "people_label"]
     # The background takes nine of the launches. Following the camera takes two, and one of the waits.
-    assert hostcuda.launches <= 24 and hostcuda.array_operations <= 12 and hostcuda.waits == 3
+    assert hostcuda.launches <= 23 and hostcuda.array_operations <= 12 and hostcuda.waits == 3
     models = 2 * layout.DENSITIES * layout.SAMPLES * 4 * 4
     assert 3 * pixels < hostcuda.bytes_to_device < 3 * pixels + models + 1000
     # The two label images, the mask, a place for each person, and the sums that tell the camera's motion.

@@ -81,11 +81,10 @@ def _label(
         body, place, own, identity = bodies[person], places[person], likelihoods[person], region_bits[slot, 1]
         # Beyond the reach of colours alone, only columns in which the mask has a pixel need a look.
         middle, reach = place[layout.X], _reach_of_colors(body, place, trust)
-        while left + LANES < min(middle - reach, right) and _is_clear(mask, top - first_row, bottom - first_row, left):
+        rows = mask[top - first_row : bottom - first_row]
+        while left + LANES < min(middle - reach, right) and _is_clear(rows, left):
             left += LANES
-        while right - LANES > max(middle + reach, left) and _is_clear(
-            mask, top - first_row, bottom - first_row, right - LANES
-        ):
+        while right - LANES > max(middle + reach, left) and _is_clear(rows, right - LANES):
             right -= LANES
         count, stretched = _cut_runs(body, left, right, runs, shares), -1
         for y in range(top, bottom):
@@ -126,10 +125,10 @@ def _reach_of_colors(body: Array, place: Array, trust: Trust) -> float:
 
 
 @inline
-def _is_clear(mask: Array, top: int, bottom: int, x: int) -> bool:
-    """Whether a vector's columns of the mask are empty between two rows."""
+def _is_clear(mask: Array, x: int) -> bool:
+    """Whether a vector's columns of the mask are empty, from `x` on."""
     found = count_from(0) * 0
-    for y in range(top, bottom):
+    for y in range(len(mask)):
         simd.short_loop()
         found = simd.maximum(found, load_bytes(mask, y * mask.shape[1] + x))
     return simd.largest(found) == 0

@@ -24,7 +24,7 @@ def place_people(
     windows: layout.BodyWindows, starts: Array, neighbors: Array, movers: Array, places: Array, trust: Trust
 ) -> None:
     def job(start: int, stop: int) -> None:
-        rivals = np.empty((2, ROWS, COLUMNS), np.float32), np.empty((2, COLUMNS), np.float32), np.empty(COLUMNS, "i")
+        rivals = np.empty((2, ROWS, COLUMNS), np.float32), np.empty(COLUMNS, np.float32), np.empty(COLUMNS, "i")
         gains, sums = np.zeros((3, ROWS, _LINE), np.float32), np.empty((3, ROWS + 1, _SHIFTS), np.float32)
         scores = np.empty((_SIZES * _RISES, _SHIFTS), np.float32), np.empty(_SIZES * _RISES, np.float32)
         _place(*windows, starts, neighbors, movers[start:stop], places, trust, *rivals, gains, sums, *scores)
@@ -43,7 +43,7 @@ def _place(
     places: Array,
     trust: Trust,
     rivals: Array,
-    lines: Array,
+    shapes: Array,
     columns: Array,
     gains: Array,
     sums: Array,
@@ -58,7 +58,7 @@ def _place(
             simd.store(rivals, _CELLS + cell, simd.splat(rivals, FLOOR))
         for index in range(starts[person], starts[person + 1]):
             other = neighbors[index]
-            _add_rival(body, bodies[other], places[other], likelihoods[other], rivals, lines, columns)
+            _add_rival(body, bodies[other], places[other], likelihoods[other], rivals, shapes, columns)
         for blob in range(3):
             # No placement puts the blob outside these rows.
             first = layout.HIGHEST_TOP + _rows_above(body, blob, BODY - REACH_HEIGHT) - 1
@@ -67,7 +67,7 @@ def _place(
                 for c in range(0, COLUMNS, LANES):
                     gain = _gain(own, marks[person], rivals, blob, r * COLUMNS + c, trust)
                     simd.store(gains, (blob * ROWS + r) * _LINE + REACH_X + c, gain)
-            _running_sums(gains, body, blob, first, last, lines, sums)
+            _running_sums(gains, body, blob, first, last, shapes, sums)
         best = _score_placements(sums, body, trust.sharpness, scores, peaks)
         shift, rise, growth = _posterior(scores, peaks, best, body, place)
         _judge_place(own, marks[person], rivals, gains, body, shift, rise, growth, place)
@@ -128,7 +128,7 @@ def _gain(likelihoods: Array, marks: Array, rivals: Array, blob: int, cell: int,
 
 @inline
 def _add_rival(
-    body: Array, theirs: Array, place: Array, likelihoods: Array, rivals: Array, lines: Array, columns: Array
+    body: Array, theirs: Array, place: Array, likelihoods: Array, rivals: Array, shapes: Array, columns: Array
 ) -> None:
     """Raise `rivals` to a neighbour's shape and log-likelihood, where they stand."""
     cell, height, first_x = body[layout.CELL], place[layout.HEIGHT], body[layout.LEFT] + 0.5 * body[layout.CELL]
@@ -144,7 +144,7 @@ def _add_rival(
             continue
         if _blob_at(theirs, down) != blob:
             blob = _blob_at(theirs, down)
-            left, right = _spread_shape(theirs, blob, (first_x - place[layout.X]) / height, cell / height, lines)
+            left, right = _spread_shape(theirs, blob, (first_x - place[layout.X]) / height, cell / height, shapes)
         row = (blob * ROWS + cell_index((y - theirs[layout.TOP]) * per_cell, ROWS)) * COLUMNS
         for c in range(left, right):
             simd.short_loop()
@@ -152,7 +152,7 @@ def _add_rival(
             simd.put(rivals, at, value if value > simd.item(rivals, at) else simd.item(rivals, at))
         for c in range(left - left % LANES, right, LANES):
             simd.short_loop()
-            simd.store(rivals, r * COLUMNS + c, simd.maximum(simd.load(rivals, r * COLUMNS + c), simd.load(lines, c)))
+            simd.store(rivals, r * COLUMNS + c, simd.maximum(simd.load(rivals, r * COLUMNS + c), simd.load(shapes, c)))
 
 
 @inline
@@ -196,11 +196,7 @@ def _score_placements(sums: Array, body: Array, sharpness: float, scores: Array,
     scale, stiffness, best = sharpness / area, body[layout.STIFFNESS_X], -np.inf
     for size in range(_SIZES):
         height = BODY + size - REACH_HEIGHT
-        chin, hem, feet = (
-            _rows_above(body, 1, height) * _SHIFTS,
-            _rows_above(body, 2, height) * _SHIFTS,
-            height * _SHIFTS,
-        )
+        chin, hem = _rows_above(body, 1, height) * _SHIFTS, _rows_above(body, 2, height) * _SHIFTS
         for step in range(_RISES):
             top, row = ((ROWS - height + 1) // 2 + step - REACH_Y) * _SHIFTS, size * _RISES + step
             cost = body[layout.STIFFNESS_HEIGHT] * (height - BODY) ** 2
@@ -210,7 +206,7 @@ def _score_placements(sums: Array, body: Array, sharpness: float, scores: Array,
                 upper, middle, lower = top + s, top + s + (ROWS + 1) * _SHIFTS, top + s + 2 * (ROWS + 1) * _SHIFTS
                 gain = simd.load(sums, upper + chin) - simd.load(sums, upper)
                 gain += simd.load(sums, middle + hem) - simd.load(sums, middle + chin)
-                gain += simd.load(sums, lower + feet) - simd.load(sums, lower + hem)
+                gain += simd.load(sums, lower + height * _SHIFTS) - simd.load(sums, lower + hem)
                 shift = count_from(s - REACH_X)
                 score = gain * scale - cost - simd.where_less(REACH_X, shift, np.inf, shift * shift * stiffness)
                 simd.store(scores, row * _SHIFTS + s, score)
