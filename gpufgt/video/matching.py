@@ -28,13 +28,13 @@ class Matching(NamedTuple):
     aspect_pull: float = 0.15
     """Boxes swell with each stride and with bags, so their shape is drawn towards the usual by up to this share."""
     second_box: float = 0.5
-    """A weak box with this share inside someone just detected is a second box on them."""
-    group: tuple[float, float, float] = 0.3, 0.75, 0.6
-    """A box holds a group if a track has this support, lies this far within it, and has this share of its height."""
+    """A box brings in no one if this share of it is taken: if it is weak, by someone just detected; in any case,"""
+    lately: float = 0.3
+    """by people seen within these seconds,"""
+    alike: float = 0.3
+    """the logs of whose heights are this near to its own."""
     sure_rank: float = 0.5
-    """From this rank on, which is lower when runs are rare, a box that is left over becomes a person at once,"""
-    alone: float = 0.2
-    """if less than this share of it lies in someone just detected."""
+    """From this rank on, which is lower when runs are rare, a box that is left over becomes a person at once."""
     proof_seconds: float = 0.1
     """Any other must be found for this long, and twice at least."""
     weak_weight: float = 0.35
@@ -78,8 +78,7 @@ class Matcher:
         rules, rows, scores = MATCHING, detections[:, :4], detections[:, 4]
         self._scores.extend(scores.tolist())
         ranks = (np.sort(self._scores).searchsorted(scores, "right") - 0.5) / max(len(self._scores), 1)
-        strong = ranks >= rules.weak_rank
-        boxes = Boxes(rows, ~strong, size)
+        boxes = Boxes(rows, ranks < rules.weak_rank, size)
 
         # Colours are compared for every pair that the search could bring together, so one wait serves both.
         near = find_pairs(tracks, boxes, _SEARCH_REACH)
@@ -95,18 +94,19 @@ class Matcher:
         for _, y, height, _ in bodies[~is_cut & ~boxes.is_broad[found]].tolist():
             perspective.note_person(y + height / 2, height)
 
-        # Detectors often put a second, weaker box on someone whom they have found already.
+        # Detectors often put a second, weaker box on someone whom they have found already,
         inside = overlaps(rows, np.array([track.box for track in matched])).max(axis=1, initial=0)
-        free = strong | (inside < rules.second_box)
+        free = ~boxes.is_weak | (inside < rules.second_box)
         free[found] = False
-        # They also draw one box round two people who overlap.
-        support, share_inside, share_of_height = rules.group
-        plain = np.array([track.box for track in tracks if track.support > support]).reshape(-1, 4)
-        free &= ~((overlaps(plain, rows) > share_inside) & (plain[:, 3:] > share_of_height * rows[:, 3])).any(axis=0)
+        # and one box round two people who overlap.
+        known = np.array([track.box for track in tracks if clock.now - track.seen < rules.lately]).reshape(-1, 4)
+        is_alike = np.abs(np.log(known[:, 3]) - np.log(rows[free, 3:])) < rules.alike
+        free[free] = (overlaps(rows[free], known) * is_alike).sum(axis=1) < rules.second_box
+
         rest, self._last_run = clock.now - self._last_run, clock.now
-        sure_rank = max(rules.sure_rank * min(rules.proof_seconds / rest, 1), rules.weak_rank)
-        at_once = ((ranks >= sure_rank) & (inside < rules.alone)) | (strong & (clock.frames == 1))
-        evidence = np.minimum(rest * np.where(strong, 1, rules.weak_weight), rules.proof_seconds / 2)
+        is_sure = (ranks >= rules.sure_rank * min(rules.proof_seconds / rest, 1)) & (inside < rules.second_box)
+        at_once = ~boxes.is_weak & (is_sure | (clock.frames == 1))
+        evidence = np.minimum(rest * np.where(boxes.is_weak, rules.weak_weight, 1), rules.proof_seconds / 2)
         evidence[at_once] = rules.proof_seconds
         return self._admit(boxes.strangers(free, perspective), evidence[free], clock)
 

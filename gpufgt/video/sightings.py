@@ -14,7 +14,7 @@ MOST_PEOPLE = 1000
 class Reading(NamedTuple):
     """How a box is read. Lengths are in the box's heights."""
 
-    error: tuple[float, float, float] = 0.04, 0.025, 0.04
+    error: tuple[float, float, float] = 0.045, 0.03, 0.045
     """A detector's error in x, y and height."""
     weak_doubt: float = 3.0
     """A weak box has this many times the variance."""
@@ -24,8 +24,10 @@ class Reading(NamedTuple):
     """How far, from 0 to 1, the width of a cut box moves the height that was expected."""
     broad: float = 0.5
     """From this width on, a box may hold only the upper body of someone who is followed."""
+    doubtful: float = 0.55
+    """From this width on, it is weak whatever its score, since it may hold two people."""
     too_broad: float = 0.6
-    """From this width on, it may be so with a stranger,"""
+    """From this width on, it may hold the upper body of a stranger,"""
     better_fit: float = 0.3
     """if the log of its height then fits the perspective better by this much."""
 
@@ -53,16 +55,19 @@ def check_detections(detections: Any, size: tuple[int, int]) -> np.ndarray:
 
 
 class Boxes:
-    """One frame's (left, top, width, height) `rows`, of which some are `weak`, in a frame of this (height, width)."""
+    """One frame's (left, top, width, height) `rows`, of which some score `low`, in a frame of this (height, width)."""
 
-    def __init__(self, rows: np.ndarray, weak: np.ndarray, size: tuple[int, int]) -> None:
+    def __init__(self, rows: np.ndarray, low: np.ndarray, size: tuple[int, int]) -> None:
         self.rows, self.size, self.usual_error = rows, size, READING.error[0]
         sides, edges = np.column_stack([rows[:, :2], rows[:, :2] + rows[:, 2:]]), (0, 0, size[1], size[0])
         self.in_view = np.clip(sides, 0, 2 * edges[2:])
         """The left, top, right and bottom of each box's part in the frame."""
         self.cuts = np.abs(sides - edges) <= 1 + READING.margin * rows[:, 3:]
         """Whether the frame has cut each of those sides."""
-        self.noise = (rows[:, 3:] * np.array(READING.error)) ** 2 * np.where(weak, READING.weak_doubt, 1)[:, None]
+        self.is_weak = low | ((rows[:, 2] > READING.doubtful * rows[:, 3]) & ~self.cuts.any(axis=1))
+        self.noise = (rows[:, 3:] * np.array(READING.error)) ** 2 * np.where(self.is_weak, READING.weak_doubt, 1)[
+            :, None
+        ]
         """The variances of x, y and height."""
         self.is_broad = rows[:, 2] > READING.broad * rows[:, 3]
 
