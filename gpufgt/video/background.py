@@ -169,8 +169,9 @@ class BackgroundModel:
         step = self._camera.follow(picture, device)
         motion = None if step is None else nearest_affine(enlarged(step, self._factor), size)
         boxes, self._standing = self._standing, ()
-        if not self._camera.limits.are_kept:
+        if self._camera.is_adrift or not self._camera.limits.are_kept:
             self._history = self._canvas = None
+        if not self._camera.limits.are_kept:
             return View(device.xp.zeros(size, bool), motion, False)
 
         if self._history is None:

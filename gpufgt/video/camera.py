@@ -50,12 +50,14 @@ class _Tuning(NamedTuple):
 _TUNING = _Tuning()
 
 
-@stored("camera", "limits _key _pose _age _calm _creep _is_fixed _is_lost")
+@stored("camera", "limits is_adrift _key _pose _age _calm _creep _is_fixed _is_lost")
 class Camera:
     """Aligns each picture with a key frame, and not with the last one, so that small errors do not add up."""
 
     def __init__(self) -> None:
         self.limits = Limits()
+        self.is_adrift = False
+        """Whether the camera was on the move and the last picture was not found, so that its place is unknown."""
         self._key: Array | None = None
         self._pose, self._age = np.eye(3), 0
         self._calm, self._creep = _TUNING.calm_frames, np.zeros(2)
@@ -109,15 +111,17 @@ class Camera:
         share, was_lost = patches.share(found_again), self._is_lost
         self._is_lost = share < _TUNING.least_share
         self._calm += not self._is_lost
-        is_blurred = was_lost and self._is_lost and patches.is_plain  # After a cut, the next frame is found again.
-        self.limits.note_no_motion(is_resting=self._calm >= _TUNING.calm_frames, is_blurred=is_blurred)
+        is_resting, has_vanished = self._calm >= _TUNING.calm_frames, self._is_lost and patches.is_plain
+        self.is_adrift = has_vanished and not is_resting
+        # After a cut, the next frame is found again.
+        self.limits.note_no_motion(is_resting=is_resting, is_blurred=was_lost and has_vanished)
         return self._is_lost or (self._age > 1 and share < 2 * _TUNING.least_share)
 
     def _move(self, fit: Fit, patches: Patches, size: tuple[int, int]) -> bool:
         """The same for a frame with one."""
         outline = corners(size)
         before, after = project(self._pose, outline), project(fit.pose, outline)
-        self._pose, self._is_lost = fit.pose, False
+        self._pose, self._is_lost, self.is_adrift = fit.pose, False, False
         self._calm, self._creep = self._calm + 1, self._creep + (after - before).mean(axis=0)
         if max(fit.shift, *np.abs(self._creep)) > _TUNING.calm_shift:
             self._calm, self._creep = 0, np.zeros(2)

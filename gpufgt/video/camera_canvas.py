@@ -1,5 +1,6 @@
 """Where the picture of a camera that has moved lies on the background's history."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from gpufgt.video.camera_maps import corners, project, translation
 
 
 class _Tuning(NamedTuple):
-    """Both are shares of the picture's longer side."""
+    """When the history is moved."""
 
-    margin: float = 0.025
-    """The canvas is this much larger than the picture on every side, so that a shake need not move the history."""
+    margin: float = 0.03
+    """The canvas reaches this far past the picture, for a shake, as a share of the side of a square of its area."""
     most_distortion: float = 0.6
     """Of the margin. While a picture's corners stray less from a mere shift, the history is moved by whole pixels."""
 
@@ -43,7 +44,7 @@ class Canvas:
         """Take in the map from the last picture to the next. Returns the history, which may be a new one."""
         self.to_picture = step @ self.to_picture
         self.to_picture /= self.to_picture[2, 2]
-        margin, outline = round(_TUNING.margin * max(self._size)), corners(self._size)
+        margin, outline = round(_TUNING.margin * math.sqrt(math.prod(self._size))), corners(self._size)
         seen = project(np.linalg.inv(self.to_picture), outline)
         shift = np.round((seen - outline).mean(axis=0))
         distortion = np.abs(seen - outline - shift).max()

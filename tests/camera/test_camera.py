@@ -102,6 +102,13 @@ def test_someone_who_stands_outlasts_a_bump_and_the_camera_comes_to_rest():
     assert_finds(views[-1].mask, np.roll(PERSON, 11, axis=1))
 
 
+def test_a_cut_starts_a_shaken_background_again():
+    frames = [window((40 if index < 20 else 400) + 3 * (index % 2), person=index > 23) for index in range(26)]
+    views = watch(frames)
+    assert all(view.is_modelled for view in views) and not any(view.mask.any() for view in views[:24])
+    assert_finds(views[-1].mask, PERSON)
+
+
 def test_protected_and_held_people_are_not_learned_while_the_camera_pans():
     for keeps in ("protect", "hold", None):
         model = BackgroundModel(patience=8, interval=1)
@@ -218,6 +225,15 @@ def test_a_gpu_waits_once_a_frame_and_matches_the_cpu(hostcuda):
         launched.append(set(hostcuda.launched))
         assert np.count_nonzero(to_host(mask) != on_cpu.apply(frame)) <= 3
     assert launched[4] - launched[2] == {"steady", "restore_mask"}
+
+
+def test_a_gpu_protects_the_same_pixels_as_the_cpu(cuda):
+    models = [BackgroundModel(patience=1, device=name) for name in ("cpu", "cuda")]
+    for index in range(4):
+        frame = window(40 + 2 * index, person=index > 0)
+        masks = [model.apply(frame, protect=PERSON) for model in models]
+    assert_finds(masks[0], PERSON)
+    assert np.count_nonzero(masks[0] != masks[1]) <= 3
 
 
 def test_a_segmenter_may_use_a_model_on_another_device(cuda):

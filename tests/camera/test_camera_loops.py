@@ -71,7 +71,7 @@ def test_patches_are_found_whatever_the_light(device, to_device, shift, guess):
     rows = to_host(loops.match_patches(key, pyramid, size[0], 3, (5, 6), matrix))
     match, wanted = Match(*rows.T), rows[:, :2] + shift
     inside = ((wanted > PATCH / 2) & (wanted < np.subtract(size[::-1], PATCH / 2 + 1))).all(axis=1)
-    assert 20 <= inside.sum()
+    assert inside.sum() >= 20
     assert np.abs(rows[:, 2:4] - wanted)[inside].max() < 0.15
     assert match.correlation[inside].min() > 0.99
 
