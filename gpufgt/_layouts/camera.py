@@ -22,21 +22,21 @@ STALE = 255  # frames out of sight after which a pixel of the canvas is learned 
 
 
 class Match(NamedTuple):
-    """The columns of `match_patches`, about one patch. Lengths are in pixels of the finest level."""
+    """The columns of `match_patches`, which has a row for each patch. Lengths are in pixels of the finest level."""
 
-    key_x: float
-    key_y: float
+    key_x: Array
+    key_y: Array
     """The patch's centre in the key frame."""
-    x: float
-    y: float
+    x: Array
+    y: Array
     """Where that lies in the new frame."""
-    correlation: float
+    correlation: Array
     """Of the patch with what lies there; -1 if that is outside the frame."""
-    variance: float
+    variance: Array
     """Of the patch's grey levels."""
-    xx: float
-    xy: float
-    yy: float
+    xx: Array
+    xy: Array
+    yy: Array
     """The covariances of its gradients."""
 
 

@@ -205,8 +205,9 @@ class BackgroundModel:
             device = choose_device(self._device)
             if self._history is not None:
                 self._history = History(*map(device.asarray, self._history))
-            for part in filter(None, (self._camera, self._canvas)):
-                part.move_to(device)
+            for part in (self._camera, self._canvas):
+                if part is not None:
+                    part.move_to(device)
 
     def _hold(self, boxes: _Boxes) -> None:
         """Name the (left, top, right, bottom) boxes in which people stand in the next frame, and must not be learned.

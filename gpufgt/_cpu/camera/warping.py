@@ -1,5 +1,7 @@
 """Between a frame's pixels and the canvas's. kernels/camera/warping.cu is the twin."""
 
+from typing import Any
+
 import numpy as np
 
 from gpufgt._cpu import simd
@@ -25,7 +27,7 @@ def steady(
     def job(top: int, end: int) -> None:
         model = history.samples, history.light, history.support, newest, unseen
         scratch = np.empty(width, np.int32), np.empty((2, width), np.float32), np.empty(3 * width + LANES, np.uint8)
-        _steady(levels, *picture.shape[:2], matrix, *model, out, top, end, *scratch)
+        _steady(levels, len(picture), picture.shape[1], matrix, *model, out, top, end, *scratch)
 
     run_chunks(job, height, _PIXELS_A_JOB // width)
     return out
@@ -39,7 +41,7 @@ def restore_mask(mask: np.ndarray, steadied: np.ndarray, frame: np.ndarray, to_c
         edge = np.empty((_TILE * _TILE + 1, 3), np.int64)
         _restore_mask(*arrays, to_canvas, first * _BLOCK, min(end * _BLOCK, len(out)), edge)
 
-    run_chunks(job, -(-len(out) // _BLOCK), 4 * _PIXELS_A_JOB // (_BLOCK * out.shape[1]))
+    run_chunks(job, -(-len(out) // _BLOCK), 4 * _PIXELS_A_JOB // (_BLOCK * frame.shape[1]))
     return out
 
 
@@ -51,8 +53,8 @@ def resample(source: np.ndarray, out: np.ndarray, to_source: np.ndarray, width: 
 
 
 @inline
-def project(matrix: np.ndarray, x: float, y: float) -> tuple[float, float]:
-    """The point to which a homography takes (x, y)."""
+def project(matrix: np.ndarray, x: Any, y: Any) -> tuple[Any, Any]:
+    """The point to which a homography takes (x, y), in the precision of the arguments."""
     depth = simd.item(matrix, 6) * x + (simd.item(matrix, 7) * y + simd.item(matrix, 8))
     across = simd.item(matrix, 0) * x + (simd.item(matrix, 1) * y + simd.item(matrix, 2))
     down = simd.item(matrix, 3) * x + (simd.item(matrix, 4) * y + simd.item(matrix, 5))
