@@ -20,9 +20,9 @@ NEVER = 1e6  # a doubt so large that only patience ends it
 BANDWIDTH_UNIT = 0.25  # 8-bit levels
 CLIPPED = 250.0  # from this level on, the scene may have been any brighter
 DARK = 4.0  # levels added to each channel before taking a ratio, so that black has a chromaticity
-WINDOW = 8  # nodes along the side of the square over which sway is averaged: one vector on a CPU
+WINDOW = 8  # the side of the square of pixels that is solid, and of nodes that share their sway: a CPU's vector
 SWAY_ROWS = 5  # in which a pixel's colour is looked for among its neighbours' samples
-SWAY_UNIT, STEP_UNIT = 64, 2**20  # sums over regions are of integers: these many to 1
+SWAY_UNIT, STEP_UNIT = 48, 2**20  # sums over regions are of integers: these many to 1
 NODES, SWAY, NEW_STEPS, ALL_STEPS, TERMS = range(5)  # the sums by which a region is sifted, and their number
 RELIT, SWAYING, KEPT = 1, 2, 3  # what becomes of a node. Between nodes the largest holds
 
@@ -56,7 +56,7 @@ class History(NamedTuple):
     "least_bandwidth lightness_share even_odds close shadow_chroma shadow_depth still_range own_vote calm_vote "
     "flicker_step flicker_limit shadow_frames ghost_frames patience grey_shadow_depth switch_factor least_colour "
     "switch_share sway_chroma sway_lightness sway_nearness flicker_weight sway_limit step_noise flat_weight "
-    "relit_share least_relit",
+    "relit_share relit_nodes",
 )
 class Rules(NamedTuple):
     """Thresholds, all floats. Colours are in 8-bit levels, and times in frames."""
@@ -95,7 +95,8 @@ class Rules(NamedTuple):
     least_colour: float = 3.0
     """and by this much more."""
     switch_share: float = 0.3
-    """The camera has switched its mode if losses outnumber gains by this share of the probes, or the other way."""
+    """The camera has switched its mode if losses outnumber gains by this share of the probes, or the other way; or
+    if less than this share of the coloured probes is left."""
     sway_chroma: float = 3.0
     """A colour may have come from a neighbour whose sample is within this many least bandwidths of chroma,"""
     sway_lightness: float = 0.25
@@ -103,17 +104,18 @@ class Rules(NamedTuple):
     sway_nearness: float = 0.3
     """and within this share of the squared distance to the pixel's own sample, which spares faint people."""
     flicker_weight: float = 1.5
-    """A node's sway is 1 if it has such a neighbour, plus this times its flicker over `flicker_limit`."""
-    sway_limit: float = 0.95
+    """A node's sway is this times its flicker over `flicker_limit`, plus 1 unless it lies in solid foreground, plus 1
+    more if it then has such a neighbour."""
+    sway_limit: float = 1.95
     """A node is left out of the mask if the mean sways of its region and of its window average more than this."""
     step_noise: float = 2.0
     """The part of a step of colour, from a node to the next, that may be noise; in least bandwidths."""
     flat_weight: float = 0.02
     """The weight of a squared change that makes no step, as soft light on a plain wall, beside a squared step."""
-    relit_share: float = 0.4
-    """A region is the background in another light if less than this share of its squared steps is new,"""
-    least_relit: float = 12.0
-    """and it has so many nodes. Fewer may agree by chance."""
+    relit_share: float = 0.5
+    """A region is the background in another light if less than this share of its squared steps is new."""
+    relit_nodes: float = 6.0
+    """A region of so many nodes is allowed half of that share, since a few may agree by chance."""
 
 
 RULE_COUNT = len(Rules._fields)
@@ -154,4 +156,7 @@ class Loops(Protocol):
     def learn(
         self, frame: Array, history: History, rules: Rules, slot: int, doubts: Array, cell: int, protect: Array | None
     ) -> None:
-        """Write the frame's background into `slot`, and bring the slot's other pixels to the present light."""
+        """Write the frame's background into `slot`, and bring the slot's other pixels to the present light.
+
+        Foreground that has settled replaces all of a steady pixel's samples, or a ghost would hide people like it.
+        """

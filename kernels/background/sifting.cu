@@ -29,6 +29,17 @@ struct Pictures {
 
 __device__ inline Colour to_colour(Levels levels) { return {levels[0], levels[1], levels[0] + levels[1] + levels[2]}; }
 
+// Whether all pixels around are sure foreground. Leaves have gaps, and most of a crowd is passed over.
+__device__ inline bool is_solid(const u8* evidence, int y, int x, int height, int width, int stride) {
+    evidence += max(min(x - WINDOW / 2, width - WINDOW), 0);
+    int least = CERTAIN;
+    for (int v = y - WINDOW / 2; v < y + WINDOW / 2 && least == CERTAIN; ++v) {
+#pragma unroll
+        for (int u = 0; u < WINDOW; ++u) least = min(least, int(evidence[min(max(v, 0), height - 1) * stride + u]));
+    }
+    return least == CERTAIN;
+}
+
 // Whether a pixel's colour has come from close by: it is the sample of a neighbour that has changed too.
 __device__ inline bool has_source(const Pictures& pictures, const u8* evidence, const Values<float, RULE_COUNT>& rules,
                                   int reach, float least, int y, int x, int height) {
@@ -70,9 +81,11 @@ __global__ void describe_nodes(const u8* __restrict__ frame, const u8* __restric
     }
     const Pictures pictures = {frame, samples, light + 6 * newest, newest, width, stride};
     const float least = fmaxf(rules[LAYOUT(background.Rules.least_bandwidth)], noise_since(light, newest));
-    const float sway = has_source(pictures, evidence, rules, reach, least, y, x, height) +
-                       rules[LAYOUT(background.Rules.flicker_weight)] / rules[LAYOUT(background.Rules.flicker_limit)] *
-                           flicker[y * stride + x];
+    float sway = rules[LAYOUT(background.Rules.flicker_weight)] / rules[LAYOUT(background.Rules.flicker_limit)] *
+                 flicker[y * stride + x];
+    if (!is_solid(evidence, y, x, height, width, stride)) {
+        sway += 1 + has_source(pictures, evidence, rules, reach, least, y, x, height);
+    }
 
     const Levels here = pictures.seen(y, x), behind = pictures.behind(y, x);
     const float noise = rules[LAYOUT(background.Rules.step_noise)] * least;
@@ -109,10 +122,8 @@ __device__ inline int fate_of(i32* parents, const u64* terms, const u8* sways, c
     if (row >= rows || column >= columns || sways[row * columns + column] == 0) return 0;
     const u64* region = terms + TERMS * find_root(parents, row * columns + column);
     const float nodes = float(region[NODES]);
-    if (float(region[NEW_STEPS]) < rules[LAYOUT(background.Rules.relit_share)] * float(region[ALL_STEPS]) &&
-        nodes >= rules[LAYOUT(background.Rules.least_relit)]) {
-        return RELIT;
-    }
+    const float most_new = rules[LAYOUT(background.Rules.relit_share)] * nodes * float(region[ALL_STEPS]);
+    if (float(region[NEW_STEPS]) * (nodes + rules[LAYOUT(background.Rules.relit_nodes)]) < most_new) return RELIT;
     int sway = 0, count = 0;
     for (int v = max(row - WINDOW / 2, 0); v < min(row + WINDOW / 2, rows); ++v) {
         for (int u = max(column - WINDOW / 2, 0); u < min(column + WINDOW / 2, columns); ++u) {

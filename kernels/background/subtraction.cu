@@ -181,4 +181,14 @@ __global__ void learn(const u8* __restrict__ frame, u8* samples, const float* __
         u8& sample = samples[sample_index(y, slot, channel, x, stride)];
         sample = u8(taken ? frame[3 * (y * width + x) + channel] : relit(sample, light[6 * slot + channel]));
     }
+    // The other samples of a ghost would hide people who are dressed like it. Each slot has its own light.
+    if (!settled || flicker[pixel] >= rules[LAYOUT(background.Rules.flicker_step)]) return;
+#pragma unroll 1
+    for (int other = 0; other < SLOTS; ++other) {
+        if (other == slot) continue;
+        for (int channel = 0; channel < 3; ++channel) {
+            const float inverse = 1 / fmaxf(light[6 * other + channel], 1 / GAIN_UNIT);
+            samples[sample_index(y, other, channel, x, stride)] = relit(frame[3 * (y * width + x) + channel], inverse);
+        }
+    }
 }

@@ -61,7 +61,8 @@ def _describe(
         y, x = row * cell, column * cell
         here, behind = _colours(frame, history, newest, y, x)
         sway = rules.flicker_weight / rules.flicker_limit * history.flicker[y, x]
-        sway += _has_source(history, rules, newest, reach, least, y, x, frame.shape[1], here, behind)
+        if not _is_solid(history.evidence, y, x, frame.shape[1]):
+            sway += 1 + _has_source(history, rules, newest, reach, least, y, x, frame.shape[1], here, behind)
         # 0 is kept for places without a node.
         terms[node, layout.SWAY] = sways[row + _MARGIN, column + _MARGIN] = min(int(sway * SWAY_UNIT) + 1, 255)
 
@@ -79,6 +80,16 @@ def _describe(
                     new, every = new + squares[0], every + squares[1]
         terms[node, layout.NODES] = 1
         terms[node, layout.NEW_STEPS], terms[node, layout.ALL_STEPS] = new * layout.STEP_UNIT, every * layout.STEP_UNIT
+
+
+@inline
+def _is_solid(evidence: np.ndarray, y: int, x: int, width: int) -> bool:
+    """Whether all pixels around are sure foreground. Leaves have gaps, and most of a crowd is passed over."""
+    (height, stride), left = evidence.shape, max(min(x - _MARGIN, width - WINDOW), 0)
+    least = load_levels(evidence, y * stride + left)
+    for v in range(y - _MARGIN, y + _MARGIN):
+        least = simd.minimum(least, load_levels(evidence, min(max(v, 0), height - 1) * stride + left))
+    return all_at_least(least, layout.CERTAIN)
 
 
 @inline
@@ -177,8 +188,9 @@ def _clear(
         # The window spares someone who walks before leaves, and the region someone who passes a like colour.
         both = simd.total(sway) / simd.total(count) + region[layout.SWAY] / region[layout.NODES]
         fate = layout.SWAYING if both > 2 * SWAY_UNIT * rules.sway_limit else KEPT
-        is_relit = region[layout.NEW_STEPS] < rules.relit_share * region[layout.ALL_STEPS]
-        fates[row + 1, column + 1] = fate = RELIT if is_relit and region[layout.NODES] >= rules.least_relit else fate
+        most_new = rules.relit_share * region[layout.NODES] * region[layout.ALL_STEPS]
+        is_relit = region[layout.NEW_STEPS] * (region[layout.NODES] + rules.relit_nodes) < most_new
+        fates[row + 1, column + 1] = fate = RELIT if is_relit else fate
         if fate != KEPT:
             nodes[dropped], dropped = node, dropped + 1
     for node in nodes[:dropped]:

@@ -317,3 +317,19 @@ def _learn(
                 kept = simd.fma(load_levels(samples, at), simd.item(light, 6 * slot + channel), 0.5)
                 seen = load_levels(planes, channel * stride + x)
                 store_levels(samples, at, simd.where_less(0, taken, seen, simd.minimum(kept, 255)))
+            replaced = simd.where_less(load_levels(flicker, pixel), rules.flicker_step, settled, 0)
+            if not all_at_least(1 - replaced, 1):
+                _replace_samples(samples, light, slot, planes, y, x, replaced)
+
+
+@inline
+def _replace_samples(
+    samples: np.ndarray, light: np.ndarray, slot: int, planes: np.ndarray, y: int, x: int, replaced: Any
+) -> None:
+    """Write the colours in `planes` into all other slots, each in its own light, where `replaced` is 1."""
+    _, slots, channels, stride = samples.shape
+    for other in range(slots):
+        for channel in range(0 if other == slot else channels):
+            at, gain = ((y * slots + other) * channels + channel) * stride + x, light[other, 0, channel]
+            seen = simd.fma(load_levels(planes, channel * stride + x), 1 / max(gain, 1 / layout.GAIN_UNIT), 0.5)
+            store_levels(samples, at, simd.where_less(0, replaced, simd.minimum(seen, 255), load_levels(samples, at)))
