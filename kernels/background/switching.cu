@@ -1,4 +1,4 @@
-// Starts the background again when a camera goes to night mode or back. gpufgt/_cpu/background/switching.py is the twin.
+// Starts the background again after a switch to night mode or back. gpufgt/_cpu/background/switching.py is the twin.
 #include "background/colours.cuh"
 #include "background/probes.cuh"
 
