@@ -6,9 +6,9 @@ from gpufgt._layouts.people import Trust
 from gpufgt.video.motion import Clock
 from gpufgt.video.track import Track
 
-TRUST = Trust(sharpness=10.0, camouflage=0.7, ghost=1.0, keep=3.0, fill=0.5)
+TRUST = Trust(sharpness=14.0, camouflage=0.7, ghost=1.0, keep=3.0, fill=0.5)
 """People bring a detector where masks are poor, as in crowds, so with one the colours count for more."""
-TRUST_WITHOUT_MASK = TRUST._replace(camouflage=2.0)
+TRUST_WITHOUT_MASK = TRUST._replace(sharpness=20.0, camouflage=2.0)
 """Where no background is modelled, colours must gain as much as a mask would."""
 
 

@@ -13,7 +13,7 @@ from gpufgt.video.track import Track
 class Pairing(NamedTuple):
     """Costs are in twice the negative log-likelihood."""
 
-    gate: float = 16.0
+    gate: float = 12.0
     """The most that the distance from a track to its box may cost."""
     height_gate: float = 0.2
     """Whatever its place, a box whose height is off by this share is on someone nearer or farther."""
