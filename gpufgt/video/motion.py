@@ -35,12 +35,16 @@ class Fitting(NamedTuple):
 
     kept: int = 300
     """The sightings remembered."""
-    fewest: int = 20
+    fewest: int = 5
     """The new sightings between two fits, or a quarter of those remembered if that is more."""
     least_scatter: float = 0.05
-    """People differ in height by at least this much. It also steadies the slope when all stand on one row."""
-    drift: float = 0.03
-    """The error of the line, for each standard deviation that a row lies from those seen."""
+    """People differ in height by at least this much,"""
+    least_doubt: float = 0.07
+    """and one person's measured height is never expected more closely than this."""
+    prior_rows: float = 0.5
+    """Until the feet's rows spread over this many scatters, all heads are taken to lie on one row, as at eye level."""
+    drift: float = 0.5
+    """The error of the line, in scatters, for each standard deviation that a row lies from those seen."""
 
 
 PACE, FITTING = Pace(), Fitting()
@@ -175,15 +179,27 @@ class Perspective:
             feet, height, slope, scatter, row_spread = self._fit
             self._fit = zoom * feet + shift, zoom * height, slope, scatter, zoom * row_spread
 
+    @property
+    def usual_height(self) -> float | None:
+        """Of the people seen lately, if any."""
+        return self._fit and self._fit[1]
+
     def expect(self, feet: float) -> tuple[float, float] | None:
         """The height of someone whose feet are at this row, and its relative spread; None if unknown."""
         if self._fit is None:
             return None
         usual_feet, usual_height, slope, scatter, row_spread = self._fit
-        height = usual_height + slope * (feet - usual_feet)
-        scatter = max(scatter, FITTING.least_scatter + 1 / len(self._seen))
-        doubt = math.hypot(scatter, FITTING.drift * (feet - usual_feet) / row_spread)
-        return (height, doubt) if height > 4 else None
+        if (height := usual_height + slope * (feet - usual_feet)) <= 4:
+            return None
+        drift = FITTING.drift * scatter * (feet - usual_feet) / row_spread * usual_height / height
+        return height, math.hypot(max(scatter, FITTING.least_doubt + 0.5 / len(self._seen)), drift)
+
+    def deviations(self, feet: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        """How many spreads each height is above what is expected: 0 while unknown, and -inf beyond the horizon."""
+        if self._fit is None:
+            return np.zeros(len(feet))
+        pairs = zip(map(self.expect, feet.tolist()), heights.tolist(), strict=True)
+        return np.array([math.log(height / usual[0]) / usual[1] if usual else -math.inf for usual, height in pairs])
 
     def misfit(self, feet: float, height: float) -> float:
         """How far, as a log, `height` is from that of someone whose feet are at this row; 0 while that is unknown."""
@@ -194,16 +210,16 @@ class Perspective:
 
     def _refit(self) -> None:
         feet, heights = map(np.array, zip(*self._seen, strict=True))
-        weights = np.ones(len(feet))
+        # Tall shapes count for more, since a scrap of someone is always smaller than they are.
+        weights, scatter = heights**2, 2 * FITTING.least_scatter
         for _ in range(4):  # reweighted least squares, which sets aside children and mistakes
             weights /= weights.sum()
             usual_feet, usual_height = float(weights @ feet), float(weights @ heights)
-            rows = feet - usual_feet
-            variance = weights @ rows**2 + (FITTING.least_scatter * usual_height) ** 2
-            slope = max(float(weights @ (rows * heights) / variance), 0.0)
+            rows, prior = feet - usual_feet, (FITTING.prior_rows * scatter * usual_height) ** 2
+            variance = weights @ rows**2 + prior
+            slope = max(float((weights @ (rows * heights) + prior) / variance), 0.0)
             errors = heights / np.maximum(usual_height + slope * rows, 1) - 1
-            ranked = np.sort(np.abs(errors))  # a tenth of the time of np.median
-            # The median error, as a standard deviation that is never zero.
-            scatter = 0.75 * float(ranked[(len(ranked) - 1) // 2] + ranked[len(ranked) // 2]) + 0.01
-            weights = (1 + (errors / (2 * scatter)) ** 2) ** -2
+            # The mean error, as a standard deviation.
+            scatter = max(1.25 * float(weights @ np.minimum(np.abs(errors), 0.5)), FITTING.least_scatter)
+            weights = (heights / (1 + (errors / (2 * scatter)) ** 2)) ** 2
         self._fit, self._unfitted = (usual_feet, usual_height, slope, scatter, math.sqrt(variance)), 0

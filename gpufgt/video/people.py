@@ -21,10 +21,11 @@ from gpufgt.video.background import BackgroundModel, View, check_frame, video_wo
 from gpufgt.video.device_work import DeviceWork, reach_of
 from gpufgt.video.ignored import IgnoredArea
 from gpufgt.video.matching import Matcher
-from gpufgt.video.motion import WALKING_SPEED, Clock, Perspective
+from gpufgt.video.motion import Clock, Perspective
 from gpufgt.video.results import Person, Segmentation
 from gpufgt.video.roster import Roster
 from gpufgt.video.sightings import MOST_PEOPLE, check_detections
+from gpufgt.video.stirring import Stirring
 from gpufgt.video.track import Entrant, Track, clip_box, overlaps
 
 _MOST_RATE = 1e6
@@ -51,7 +52,7 @@ class _Help(NamedTuple):
 
 @public(
     "gpufgt.video",
-    "_background _device _size _clock _perspective _roster _arrivals _matcher _last_detections "
+    "_background _device _size _clock _perspective _roster _arrivals _stirring _matcher _last_detections "
     "_detector _detector_rate _ignored",
 )
 class PeopleSegmenter:
@@ -102,6 +103,7 @@ class PeopleSegmenter:
         self._size = (0, 0)
         self._clock, self._perspective = Clock(None if fps is None else float(fps)), Perspective()
         self._roster, self._arrivals, self._matcher = Roster(), Arrivals(), Matcher()
+        self._stirring = Stirring()
         self._last_detections = -math.inf
 
     @eager
@@ -141,7 +143,11 @@ class PeopleSegmenter:
                 problem = None if view.is_modelled or given.detector else _NO_BACKGROUND
                 if problem:
                     self._roster.dismiss()
-                work = DeviceWork(pixels, uploaded, view.mask, given.trust, device, transfers)
+                mask = view.mask
+                if not given.detector:
+                    self._stirring.request(uploaded, mask, transfers, self._clock)
+                    mask = mask if given.mask else self._stirring.without_stale(mask, transfers)
+                work = DeviceWork(pixels, uploaded, mask, given.trust, device, transfers)
                 if not given.detector or (boxes is not None and len(boxes)):  # someone may arrive
                     work.share_mask(None if self._ignored else given_mask)
                 (identities, parts), people = self._step(work, boxes, given)
@@ -204,13 +210,13 @@ class PeopleSegmenter:
             if given.detector:
                 aided.mark_seen(roster.present, self._last_detections, clock)
             else:
-                unaided.mark_seen(roster.present, work.host_mask, clock, trusted=given.mask)
-        self._study_scene(given)
+                unaided.mark_seen(roster.present, clock)
+        self._study_pace(given)
         roster.retire(clock, self._size, last_run=self._last_detections if given.detector else None)
         shown = roster.shown(clock, self._size)
         if not given.detector:
             entrants = unaided.find_entrants(
-                shown, work.host_mask, self._arrivals, self._perspective, clock, trusted=given.mask
+                roster.present, shown, self._stirring, self._arrivals, self._perspective, clock, trusted=given.mask
             )
 
         # Those already here are captured before anyone enters, so that the two need not wait for each other.
@@ -231,21 +237,12 @@ class PeopleSegmenter:
             return tracks
         return list(compress(tracks, ~self._ignored.holds([track.box for track in tracks])))
 
-    def _study_scene(self, given: _Help) -> None:
-        """Learn the pace from those who are plainly seen, and the perspective too unless boxes give it."""
+    def _study_pace(self, given: _Help) -> None:
+        """Learn the pace from those who are plainly seen."""
         clock = self._clock
         for track in self._roster.present:
-            if track.seen == clock.now and (aided.shows_pace if given.detector else unaided.shows_perspective)(track):
-                clock.note_step(step := track.step())
-                walking = step > 0.4 * WALKING_SPEED * clock.tick
-                if (
-                    not given.detector
-                    and walking
-                    and track.cover < 0.05
-                    and track.support > 0.35
-                    and track.share_inside(self._size) > 0.99
-                ):
-                    self._perspective.note_person(track.y.value + track.height.value / 2, track.height.value)
+            if track.seen == clock.now and (aided.shows_pace if given.detector else unaided.shows_pace)(track):
+                clock.note_step(track.step())
 
     def _welcome(self, entrants: list[Entrant], work: DeviceWork, given: _Help) -> bool:
         """Let in those who look like more than a shadow. Returns whether there were any."""

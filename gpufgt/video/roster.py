@@ -30,7 +30,7 @@ class Presence(NamedTuple):
     vaguest: float = 0.1
     """The spread of their place beyond which no box is given."""
     least_wholeness: float = -0.75
-    """A track that has been only a part of a shape for this long is a bag or a head, and is forgotten."""
+    """A track whose wholeness falls this low is a bag, a head or a place just left, and is forgotten."""
 
 
 class Doubling(NamedTuple):

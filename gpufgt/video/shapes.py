@@ -1,196 +1,204 @@
-"""Finding people in a foreground mask by their shape alone."""
+"""Finding people among the cells of a frame by their shape alone."""
 
-import math
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
-from gpufgt.video.motion import Clock, Perspective
+from gpufgt.video.device_work import REACH
+from gpufgt.video.motion import Perspective
+from gpufgt.video.stirring import MOVING, UNKNOWN, Look
+from gpufgt.video.template import ACROSS, DOWN, Fits, fit_windows
 from gpufgt.video.track import USUAL_ASPECT, Sighting, Track
 
-_COARSE_ROWS = 180  # the mask is thinned to at least this many rows, or columns if they are fewer
-_LEAST_ROWS, _LEAST_PIXELS = 8, 20  # the smallest person, in the thinned mask and in the frame
-# Areas are in squares of the height, within a strip as wide as a person. A whole person covers about 0.2.
-_LEAST_AREA, _SOLID_AREA = 0.09, 0.14
-_RECHECK_SECONDS = 0.15  # between two comparisons of the tracks with whole shapes
-_CONNECTED = np.ones((3, 3), bool)
+
+class Search(NamedTuple):
+    """Where the template is tried, and which fits count. Scores are the template's, and lengths in body heights."""
+
+    least_height: tuple[float, float] = 9.0, 20.0
+    """Of the smallest person: in cells, and in pixels."""
+    most_height: float = 2.0
+    """Of the largest, who is cut off, in heights of the frame."""
+    growth: float = 1.25
+    """From one height that is tried to the next."""
+    least_fill: float = 0.22
+    """A box is tried if this share of it moves, less half of what moves around it."""
+    claim: tuple[float, float] = 0.22, 0.54
+    """How far across and down from their centre a person explains the foreground."""
+    part: float = 0.68
+    """A track under this share of the height that is tried may be a part of that body, and explains nothing."""
+    whole: float = 0.8
+    """It is no part of a fit, though, if it has this share of the fit's height."""
+    size_bonus: float = 0.2
+    """What a fit gains against those that it overlaps, for each factor of e in height. Heads look like small people."""
+    least_rival: float = 0.3
+    """A fit with this score keeps the smaller ones within it from counting, even if it is too poor itself."""
+    least_score: tuple[float, float] = 0.47, 0.24
+    """A fit is a sighting from this score on: if all of the template has a say, and as that share nears zero."""
+    clear_score: float = 0.65
+    """A fit with this score teaches the perspective. Its height is not held against it, or a wrong line would stay."""
+    most_overlap: float = 0.3
+    """The share of a sighting's box that better ones may cover."""
 
 
-class _Shape(NamedTuple):
-    cells: np.ndarray
-    left: int
-    top: int
+class Sizes(NamedTuple):
+    """What a height that is unlikely in this scene takes from a score."""
+
+    off_line: float = 0.1
+    """Times log(1 + (z / 2) ** 2), for a height z standard deviations from what the perspective gives,"""
+    most_off_line: tuple[float, float] = 0.27, 0.15
+    """and at most, if it is shorter or taller. Scraps are short, and a line learned from them must not bar people."""
+    small_share: float = 0.65
+    """A shape under this share of the scene's usual height is more often a scrap than someone far off."""
+    small: tuple[float, float] = 0.3, 0.08
+    """What it loses for each factor of e: as a newcomer, and as a track."""
+    most_usual: float = 0.38
+    """The usual height is taken to be this share of the frame's until people are seen to be smaller."""
+
+
+SEARCH, SIZES = Search(), Sizes()
+
+
+class Findings(NamedTuple):
+    """What one look says of the tracks, and of everything else."""
+
+    fits: Fits
+    """For each track."""
+    penalties: np.ndarray
+    """What each track's height takes from its score."""
+    wholes: np.ndarray
+    """Whether each track lies within a taller shape that fits better."""
+    sightings: list[Sighting]
+    """The people whom no track explains. A weight is by how much the score is more than enough."""
+    clear: list[list[float]]
+    """The places of other shapes that are plainly people, whatever the perspective says of their heights."""
 
 
 class Shapes:
-    """The connected shapes in one frame's mask. They are found in a thinned copy."""
+    """The cells of a look, in which `believed` tracks, given from front to back, explain what they cover."""
 
-    def __init__(self, mask: np.ndarray, perspective: Perspective) -> None:
-        self._step = step = max(1, min(mask.shape) // _COARSE_ROWS)
-        self._mask = mask[step // 2 :: step, step // 2 :: step].copy()
-        self._least_rows = max(_LEAST_ROWS, _LEAST_PIXELS / step)
-        self._perspective = perspective
+    def __init__(self, look: Look, believed: Sequence[Track], perspective: Perspective) -> None:
+        self._look, self._step, self._perspective = look, look.step, perspective
+        # Each cell holds the height of whoever claims it. A border stands for all that is outside the frame.
+        self._claims = np.zeros(np.add(look.kinds.shape, 2), np.float32)
+        for box, track in zip(self._boxes(believed[::-1], SEARCH.claim[0]), believed[::-1], strict=True):
+            self._claims[box] = track.height.value
 
-    def unexplained(self, tracks: Sequence[Track], *, trusted: bool) -> list[Sighting]:
-        """Upright shapes outside every track. In a `trusted` mask a clear one is believed at once."""
-        left_over = self._mask.copy()
-        for track in tracks:
-            x, y, height = track.place
-            left_over[self._cells(x, y, track.half_width, 0.56 * height)] = False
-        if np.count_nonzero(left_over) < _LEAST_AREA * self._least_rows**2:
-            return []
-        sightings = []
-        for shape in _split(left_over, self._least_rows):
-            found = self._person_in(shape, left_over)
-            if found and not any(self._is_limb(found, track) for track in tracks):
-                at_once = trusted and found.weight >= 0.4
-                sightings.append(found._replace(weight=math.inf) if at_once else found)
-        return sightings
+    def within_reach(self, tracks: Sequence[Track]) -> np.ndarray:
+        """Which of the look's cells someone explains, or may be an arm, a leg or a bag of one of `tracks`."""
+        cells = self._claims > 0
+        for box in self._boxes(tracks, REACH.labels[0]):
+            cells[box] = True
+        return cells[1:-1, 1:-1]
 
-    def outgrown(self, tracks: Sequence[Track], clock: Clock) -> list[tuple[Sighting, list[Track]]]:
-        """Whole people whose tracks began on a head, a leg or half a body; each with those tracks.
+    def explain(self, tracks: Sequence[Track]) -> Findings:
+        """Fit the template to each of `tracks`, and then, best first, to what they leave."""
+        kinds = np.full(self._claims.shape, UNKNOWN, np.uint8)
+        kinds[1:-1, 1:-1] = self._look.kinds
+        tried = np.concatenate([np.reshape([track.place for track in tracks], (-1, 3)), self._propose(kinds)])
+        fits, count = self._fit(tried, kinds), len(tracks)
+        heights, is_track = fits.places[:, 2], np.arange(len(tried)) < count
+        off_line, smallness = self._weigh_heights(fits.places)
+        penalties = off_line + np.where(is_track, SIZES.small[1], SIZES.small[0]) * smallness
+        scores = fits.scores - penalties
+        margins = scores - np.interp(fits.known, (0, 1), SEARCH.least_score[::-1])
+        ranks = scores + SEARCH.size_bonus * np.log(heights)
 
-        A shape counts once it has been too tall for every track in it for longer than any matched a shape,
-        so two people who pass one behind the other are left alone.
-        """
-        stride = max(round(_RECHECK_SECONDS / clock.tick), 1)
-        if not tracks or clock.frames % stride or not self._mask.any():
-            return []
-        numbers, kept_rows, kept_columns = _connect(self._mask)
-        members = defaultdict(list)
-        for track in tracks:
-            x, y, height = track.place
-            rows, columns = self._cells(x, y, 0.1 * height, 0.4 * height)
-            spine = numbers[_among(kept_rows, rows), _among(kept_columns, columns)]
-            counts = np.bincount(spine.ravel(), minlength=2)
-            if counts[number := int(counts[1:].argmax()) + 1]:
-                members[number].append(track)
+        rivals = np.flatnonzero(~is_track & ((scores > SEARCH.least_rival) | (margins > 0)))
+        rivals = rivals[np.argsort(-ranks[rivals], kind="stable")]
+        # A fit that has taken the cells of a smaller track must be clearly taller than it, and beat it.
+        (x, y, height), (own_x, own_y, own_height) = fits.places[rivals].T[..., None], fits.places[:count].T
+        holds = (np.abs(x - own_x) < SEARCH.claim[0] * height) & (np.abs(y - own_y) < height / 2)
+        holds &= np.minimum(own_height, tried[:count, 2]) < SEARCH.whole * tried[rivals, 2:]
+        stands = ~(holds & ((ranks[:count] > ranks[rivals, None]) | (own_height > SEARCH.whole * height))).any(axis=1)
+        picked = rivals[stands][self._pick(fits.places[rivals[stands]])]
+        rows = np.column_stack([fits.places, USUAL_ASPECT * heights, margins])[picked[margins[picked] > 0]]
+        return Findings(
+            Fits(*(field[:count] for field in fits)),
+            penalties[:count],
+            holds[stands].any(axis=0),
+            [Sighting(*row) for row in rows.tolist()],
+            fits.places[picked[fits.scores[picked] > SEARCH.clear_score]].tolist(),
+        )
 
-        found, regions = [], ndimage.find_objects(numbers)
-        for number, pieces in members.items():
-            rows, columns = regions[number - 1]
-            cells, left, top = numbers[rows, columns] == number, kept_columns[columns.start], kept_rows[rows.start]
-            height = len(cells) * self._step
-            _, middle, tallest = max(pieces, key=lambda piece: piece.height.value).place
-            is_part = tallest < 0.78 * height
-            is_cut = self._is_cut(top, top + len(cells))
-            for piece in pieces:
-                # A child at someone's side stands on the ground; a bag or a head does not.
-                _, y, own = piece.place
-                carried = own < 0.7 * tallest and y + own / 2 < middle + 0.4 * tallest
-                fits = 0.8 < own / height < 1.25 and not is_cut
-                change = 1 if fits else -1 if (is_part or carried) and _is_upright(cells) else 0
-                piece.wholeness = min(piece.wholeness + stride * clock.tick * change, 3.0)
-            if is_part and max(piece.wholeness for piece in pieces) < -0.25 and _is_upright(cells):
-                x, _ = _fullest_strip(cells, len(cells))
-                found.append((self._sighting(left + x, top + len(cells), len(cells), 1.0), pieces))
-        return found
+    def _propose(self, kinds: np.ndarray) -> np.ndarray:
+        """Rows of a centre and a height, in pixels, at which something upright moves that no one explains."""
+        is_moving, found = kinds == MOVING, [np.empty((0, 3))]
+        rows, columns = (np.flatnonzero(is_moving.any(axis=axis)) for axis in (1, 0))
+        if not len(rows):
+            return found[0]
+        left, top = columns[0] - 1, rows[0] - 1
+        busy = np.s_[top : rows[-1] + 2, left : columns[-1] + 2]
+        is_moving, claims = is_moving[busy], self._claims[busy]
+        height = max(SEARCH.least_height[0], SEARCH.least_height[1] / self._step)
+        tallest = min(SEARCH.most_height * len(kinds), (3 * np.count_nonzero(is_moving) / SEARCH.least_fill) ** 0.5)
+        while height < tallest:
+            centres = _find_boxes(is_moving & (claims < SEARCH.part * height * self._step), height)
+            centres += left - 1, top - 1  # from the busy part of the bordered cells to the look's
+            found.append(np.column_stack([centres, np.full(len(centres), height)]))
+            height *= SEARCH.growth
+        return np.concatenate(found) * self._step
 
-    def _person_in(self, shape: _Shape, left_over: np.ndarray) -> Sighting | None:
-        """The most evident person in one connected shape. Anyone else in it is found in a later frame."""
-        x, strip = _fullest_strip(shape.cells, len(shape.cells))
-        rows = np.flatnonzero(strip.any(axis=1))
-        top, feet = shape.top + int(rows[0]), shape.top + int(rows[-1]) + 1
-        height, width, area = float(feet - top), shape.cells.shape[1], np.count_nonzero(strip)
-        if area < _LEAST_AREA * height**2 or height < self._least_rows or width > 4 * height:
-            return None
-        x += shape.left
-        is_solid, is_narrow = area > _SOLID_AREA * height**2, width < 0.75 * height
-        weight = 1.0 if is_solid else 0.7
-        if self._is_cut(top, feet):
-            weight = 0.4 if is_narrow else 0.05  # a wide shape at the edge is only a head and shoulders
-        elif expected := self._perspective.expect(feet * self._step):
-            usual, doubt = expected[0] / self._step, expected[1]
-            ratio = math.log(height / usual)
-            if 0.15 + 2 * doubt < ratio < 0.7:  # one person behind another: take the nearer
-                height, weight = usual, 0.7
-                x = shape.left + _fullest_strip(shape.cells[max(int(rows[-1] - usual), 0) :], usual)[0]
-            elif ratio < -max(0.3, 4 * doubt) and self._has_head(x, feet, usual, left_over):
-                height, weight = usual, 0.5  # legs and a head: someone behind a sign or a table
-            elif not -max(0.3, 4 * doubt) < ratio < 0.7:
-                if ratio < -0.7 or not (is_solid and is_narrow):
-                    return None
-                weight = 0.1  # a child, or someone on a stair
-        columns = left_over.shape[1]
-        if (shape.left == 0 or shape.left + width == columns) and min(x, columns - x) < 0.25 * height:
-            weight = min(weight, 0.15)  # still walking in, so the shape says little about the person
-        return self._sighting(x, feet, height, weight)
+    def _fit(self, places: np.ndarray, kinds: np.ndarray) -> Fits:
+        x, y, height = places.T[..., None] / self._step
+        rows = (y + 1 + height * DOWN).clip(0, kinds.shape[0] - 1).astype(np.intp)
+        columns = (x + 1 + height * ACROSS).clip(0, kinds.shape[1] - 1).astype(np.intp)
+        cells = rows[:, :, None] * kinds.shape[1] + columns[:, None]
+        claims, own = self._claims.take(cells), places[:, 2, None, None].astype(np.float32)
+        return fit_windows(places, kinds.take(cells), (claims >= SEARCH.part * own) & (claims != own))
 
-    def _has_head(self, x: float, feet: float, height: float, left_over: np.ndarray) -> bool:
-        x, feet, height = x * self._step, feet * self._step, height * self._step
-        head = left_over[self._cells(x, feet - 0.92 * height, 0.12 * height, 0.08 * height)]
-        return bool(np.count_nonzero(head) > 0.15 * head.size)
+    def _weigh_heights(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each place loses for being off the line of heights, and the log of how much it is too small."""
+        _, y, heights = places.T
+        usual = min(self._perspective.usual_height or np.inf, SIZES.most_usual * len(self._look.kinds) * self._step)
+        deviations = self._perspective.deviations(y + heights / 2, heights)
+        off_line = np.minimum(
+            SIZES.off_line * np.log1p(deviations**2 / 4), np.where(deviations < 0, *SIZES.most_off_line)
+        )
+        return off_line, np.maximum(np.log(SIZES.small_share * usual / heights), 0)
 
-    def _is_limb(self, sighting: Sighting, track: Track) -> bool:
-        """Whether a shape beside a track is more likely an arm, a leg or a bag than someone far off."""
-        x, y, height = track.place
-        beside = abs(sighting.x - x) < 0.6 * height and abs(sighting.y - y) < 0.8 * height
-        if not beside or sighting.height > 0.6 * height:
-            return False
-        expected = self._perspective.expect(sighting.y + sighting.height / 2)
-        return expected is None or abs(math.log(sighting.height / expected[0])) > 0.2
+    def _pick(self, places: np.ndarray) -> np.ndarray:
+        """Whether each of `places`, given best first, is clear of the better ones that were picked."""
+        taken, picked = np.zeros(self._claims.shape, bool), np.zeros(len(places), bool)
+        x, y, height = places.T
+        for index, box in enumerate(self._cells(x, y, height, USUAL_ASPECT / 2)):
+            if np.count_nonzero(cells := taken[box]) < SEARCH.most_overlap * cells.size:
+                cells[:] = picked[index] = True
+        return picked
 
-    def _is_cut(self, top: int, feet: int) -> bool:
-        return top == 0 or feet == len(self._mask)
+    def _boxes(self, tracks: Sequence[Track], reach: float) -> list[tuple[slice, slice]]:
+        x, y, height, girth = np.reshape([(*track.place, track.appearance.girth) for track in tracks], (-1, 4)).T
+        return self._cells(x, y, height, reach * girth)
 
-    def _sighting(self, x: float, feet: float, height: float, weight: float) -> Sighting:
-        x, feet, height = x * self._step, feet * self._step, height * self._step
-        return Sighting(x, feet - height / 2, height, USUAL_ASPECT * height, weight)
-
-    def _cells(self, x: float, y: float, half_width: float, half_height: float) -> tuple[slice, ...]:
-        """The part of the thinned mask that a box in pixels covers."""
-        step = self._step
-        top, bottom = int((y - half_height) / step), int((y + half_height) / step) + 1
-        left, right = int((x - half_width) / step), int((x + half_width) / step) + 1
-        return slice(max(top, 0), max(bottom, 0)), slice(max(left, 0), max(right, 0))
+    def _cells(
+        self, x: np.ndarray, y: np.ndarray, height: np.ndarray, reach: np.ndarray | float
+    ) -> list[tuple[slice, slice]]:
+        """The cells of each body, to `reach` of its heights on either side."""
+        down, across = SEARCH.claim[1] * height, reach * height
+        sides = np.maximum(np.array([y - down, y + down, x - across, x + across]) / self._step + 1.5, 0).astype(int)
+        return [(slice(top, bottom), slice(left, right)) for top, bottom, left, right in sides.T.tolist()]
 
 
-def _split(mask: np.ndarray, least_rows: float) -> Iterator[_Shape]:
-    """The shapes of a mask that is not empty, but for those that are too short."""
-    numbers, kept_rows, kept_columns = _connect(mask)
-    for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
-        if rows.stop - rows.start >= least_rows:
-            yield _Shape(numbers[rows, columns] == number, kept_columns[columns.start], kept_rows[rows.start])
+def _find_boxes(cells: np.ndarray, height: float) -> np.ndarray:
+    """The (x, y) centres of the upright boxes of this height that hold more of `cells` than those next to them.
 
-
-def _connect(mask: np.ndarray) -> tuple[np.ndarray, list[int], list[int]]:
-    """Number the shapes of a mask, bridging the short vertical gaps that belts and collars leave.
-
-    Most of a mask is empty, so each run of empty rows or columns is cut to one. Those kept are listed.
+    A box is 6 x 2 squares, with a ring of squares around it. A square is read at four points. The cells at the
+    edges must be False.
     """
-    bridged = mask.copy()  # `ndimage.binary_dilation` takes 50 times as long as these three shifts
-    bridged[1:] |= mask[:-1]
-    bridged[2:] |= mask[:-2]
-    bridged[:-1] |= mask[1:]
-    rows, columns = _rows_to_keep(bridged), _rows_to_keep(mask.T)
-    numbers, _ = ndimage.label(bridged[rows].take(columns, axis=1), _CONNECTED)
-    numbers *= mask[rows].take(columns, axis=1)
-    return numbers, rows.tolist(), columns.tolist()
-
-
-def _rows_to_keep(mask: np.ndarray) -> np.ndarray:
-    occupied = np.logical_or.reduce(mask, axis=1)
-    kept = occupied.copy()
-    kept[1:] |= occupied[:-1]
-    return kept.nonzero()[0]
-
-
-def _among(kept: list[int], span: slice) -> slice:
-    return slice(bisect_left(kept, span.start), bisect_left(kept, span.stop))
-
-
-def _is_upright(cells: np.ndarray) -> bool:
-    height, width = cells.shape
-    return width < 0.8 * height and np.count_nonzero(_fullest_strip(cells, height)[1]) > _SOLID_AREA * height**2
-
-
-def _fullest_strip(cells: np.ndarray, height: float) -> tuple[float, np.ndarray]:
-    """The centre of the strip, as wide as a person of `height`, that holds most of a shape; and the strip."""
-    width, counts = max(int(0.3 * height), 1), cells.sum(axis=0)
-    stop = int(np.convolve(counts, np.ones(width)).argmax()) + 1
-    columns = np.arange(max(stop - width, 0), min(stop, len(counts)))
-    return float(counts[columns] @ (columns + 0.5) / counts[columns].sum()), cells[:, columns]
+    pitch = height / 12
+    rows, columns = (np.arange(-9 * pitch, side + 12 * pitch, pitch) for side in cells.shape)
+    points = cells.take(rows.astype(np.intp), 0, mode="clip").take(columns.astype(np.intp), 1, mode="clip")
+    squares = points.view(np.int8)[:-1:2] + points[1::2]
+    squares = squares[:, :-1:2] + squares[:, 1::2]
+    pairs = squares[:-1] + squares[1:]
+    box = pairs[1:-5] + pairs[3:-3] + pairs[5:-1]
+    ringed = box + squares[:-7] + squares[7:]
+    ringed = ringed[:, :-1] + ringed[:, 1:]
+    # Twice the box less the ring, so that a solid patch scores little. A full box with an empty ring scores 96.
+    scores = 3 * (box[:, 1:-2] + box[:, 2:-1]).astype(np.int16) - ringed[:, :-2] - ringed[:, 2:]
+    inner = scores[1:-1, 1:-1]
+    before = np.maximum(scores[:-2, 1:-1], scores[1:-1, :-2])
+    after = np.maximum(scores[2:, 1:-1], scores[1:-1, 2:])
+    peaks = np.flatnonzero((inner > int(96 * SEARCH.least_fill)) & (inner >= before) & (inner > after))
+    row, column = np.divmod(peaks, inner.shape[1])
+    return np.column_stack([columns[2 * column + 6], rows[2 * row + 10]]) - pitch / 2

@@ -105,7 +105,7 @@ class Track:
         self.doubled = 0.0
         """For how long this has looked like a second track on someone else's body."""
         self.wholeness = 0.0
-        """For how long this has matched a shape in the foreground; negative if it is only part of one."""
+        """How well this has lately fitted a person's outline in the foreground; negative if it has not."""
 
     @property
     def place(self) -> tuple[float, float, float]:
@@ -122,11 +122,6 @@ class Track:
     def nearness(self) -> float:
         """Larger for people nearer the camera: the row of the feet, moved by who shows where they overlap."""
         return self.y.value + self.height.value * (0.5 + WALKING.lead_reach * self.lead)
-
-    @property
-    def half_width(self) -> float:
-        """How far from the spine, in pixels, the foreground is taken to be this person's."""
-        return max(WALKING.half_width[0], WALKING.half_width[1] * self.aspect) * self.height.value
 
     def share_inside(self, size: tuple[int, int]) -> float:
         """How much of the box lies in a frame of this (height, width)."""

@@ -67,8 +67,9 @@ def test_a_frame_goes_up_once_and_only_masks_and_summaries_come_back(hostcuda):
     assert hostcuda.launches <= 23 and hostcuda.array_operations <= 12 and hostcuda.waits == 3
     models = 2 * layout.DENSITIES * layout.SAMPLES * 4 * 4
     assert 3 * pixels < hostcuda.bytes_to_device < 3 * pixels + models + 1000
-    # The two label images, the mask, a place for each person, and the sums that tell the camera's motion.
-    assert 0 < hostcuda.bytes_to_host - (2 * pixels + pixels + 2 * 4 * layout.PLACE_SIZE) < 2000
+    # The two label images, the mask, two thinned planes (at this size, as large),
+    # a place for each person, and the sums that tell the camera's motion.
+    assert 0 < hostcuda.bytes_to_host - (2 * pixels + pixels + 2 * pixels + 2 * 4 * layout.PLACE_SIZE) < 2000
 
 
 def test_a_crowd_takes_one_colour_launch_whose_work_is_linear(hostcuda):

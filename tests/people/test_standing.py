@@ -90,11 +90,13 @@ def test_someone_in_the_first_frame_leaves_nothing_behind(frames_to_leave):
 
 
 @pytest.mark.parametrize(("width", "height", "speed"), [(14, 40, 3), (30, 30, 3), (70, 30, 3), (14, 40, 1000)])
-def test_a_parked_thing_fades_with_its_track(width, height, speed):
+def test_a_parked_thing_fades_with_any_track_that_it_had(width, height, speed):
+    paint = np.random.default_rng(0).integers(-20, 20, (height, width, 1)) + np.array([30, 50, 160])
     (segmenter, background), was_tracked = impatient(), False
     for index, frame in enumerate(render([], 140, SIZE)):
         right = min(speed * index, 30 + width)
-        frame.image[66 - height : 66, max(right - width, 0) : right] = 30, 50, 160
+        frame.image[66 - height : 66, max(right - width, 0) : right] = paint[:, max(width - right, 0) :]
         result = segmenter.process(frame.image)
         was_tracked |= bool(result.people)
-    assert was_tracked and result.people == () and not background.apply(frame.image).any()
+    assert was_tracked == (speed < width)  # what was never seen to move is never a person
+    assert result.people == () and not background.apply(frame.image).any()
