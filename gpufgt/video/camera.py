@@ -38,6 +38,12 @@ class _Tuning(NamedTuple):
     rest_agreements: tuple[float, ...] = (0.35, 0.75, 0.9)
     """and by more than these shifts at these values of `Fit.agreement`, since wind moves leaves roughly one way.
     Past the first agreement, the last shift is enough if hardly anything has stayed."""
+    most_strain: float = 0.3
+    """Nor may more than this share of the shift be `Fit.strain`, as when two people walk towards each other."""
+    blank_frames: int = 32
+    """For this long after a patch was flat, what it shows has walked in before a blank wall,"""
+    whole_share: float = 0.5
+    """unless this share of all patches moves as one, as after a fade from black. It then also excuses any strain."""
     calm_shift: float = 0.08
     calm_frames: int = 8
     """A camera is at rest again once it has kept within that distance for this many frames."""
@@ -50,7 +56,7 @@ class _Tuning(NamedTuple):
 _TUNING = _Tuning()
 
 
-@stored("camera", "limits is_adrift _key _pose _age _calm _creep _is_fixed _is_lost")
+@stored("camera", "limits is_adrift _key _pose _age _calm _creep _is_fixed _is_lost _blank")
 class Camera:
     """Aligns each picture with a key frame, and not with the last one, so that small errors do not add up."""
 
@@ -62,6 +68,8 @@ class Camera:
         self._pose, self._age = np.eye(3), 0
         self._calm, self._creep = _TUNING.calm_frames, np.zeros(2)
         self._is_fixed = self._is_lost = False
+        self._blank: np.ndarray | int = 0
+        """For each patch of the full grid, for how many more frames it counts as a blank wall."""
 
     def move_to(self, device: Device) -> None:
         self._key = None if self._key is None else device.asarray(self._key)
@@ -93,6 +101,9 @@ class Camera:
         is_resting = self._calm >= _TUNING.calm_frames
         if not (self._is_fixed and _has_stayed(patches := search(1, _TUNING.glance), odds=1)):
             patches = search(levels, _TUNING.grid)
+            self._blank = np.where(patches.is_flat, _TUNING.blank_frames, np.maximum(self._blank - 1, 0))
+        else:
+            self._blank = 0
         self._is_fixed = is_resting and _has_stayed(patches, odds=1)
         if self._is_fixed or (is_resting and _has_stayed(patches, _TUNING.rest_odds)):
             return None, self._stay(patches.has_stayed, patches) or self._age >= _TUNING.key_frames[1]
@@ -102,9 +113,22 @@ class Camera:
             leap = _TUNING.leap * 2 ** (levels - 1)
             fit = _fit(patches := search(levels, _TUNING.grid, (0, 0), *product((-leap, leap), repeat=2)))
         is_old = self._age >= _TUNING.key_frames[0]
-        if fit is None or (is_resting and not _ends_rest(fit, patches)):
+        if fit is None or (is_resting and not self._ends_rest(fit, patches)):
             return None, self._stay(fit.pulls if fit else patches.has_stayed, patches) or is_old
         return fit.pose, self._move(fit, patches, size) or is_old
+
+    def _ends_rest(self, fit: Fit, patches: Patches) -> bool:
+        """Whether a motion is too large to be the wind's, and is not that of people before a blank wall."""
+        has_all_moved = patches.share(patches.has_stayed) < _TUNING.least_share / 2
+        agreement = 1 if has_all_moved and fit.agreement > _TUNING.rest_agreements[0] else fit.agreement
+        is_large = fit.shift > np.interp(agreement, _TUNING.rest_agreements, _TUNING.rest_shifts)
+        if not (is_large and (patches.spread(fit.pulls) > _TUNING.least_spread).all()):
+            return False
+        scenery = fit.pulls & (patches.is_found & (self._blank == 0))[patches.is_found]
+        is_rigid = fit.strain < _TUNING.most_strain * fit.shift
+        return patches.share(fit.pulls) > _TUNING.whole_share or (
+            is_rigid and patches.share(scenery) >= _TUNING.least_share
+        )
 
     def _stay(self, found_again: np.ndarray, patches: Patches) -> bool:
         """Take in a frame without a motion. Returns whether too little of the key frame is left."""
@@ -156,11 +180,3 @@ def _fit(patches: Patches) -> Fit | None:
     """The motion, if enough patches agree on one."""
     fit = patches.fit() if len(patches.places) else None
     return fit if fit and patches.share(fit.pulls) >= _TUNING.least_share else None
-
-
-def _ends_rest(fit: Fit, patches: Patches) -> bool:
-    """Whether a motion is too large to be the wind's, and too widespread to be a person's before a blank wall."""
-    has_all_moved = patches.share(patches.has_stayed) < _TUNING.least_share / 2
-    agreement = 1 if has_all_moved and fit.agreement > _TUNING.rest_agreements[0] else fit.agreement
-    is_large = fit.shift > np.interp(agreement, _TUNING.rest_agreements, _TUNING.rest_shifts)
-    return bool(is_large and (patches.spread(fit.pulls) > _TUNING.least_spread).all())

@@ -49,6 +49,8 @@ class Fit(NamedTuple):
     """The share of the patches near the pose that agree with it. It falls as near things slide past far ones."""
     shift: float
     """How far the pose moves those that pull from where they were guessed, as a root mean square."""
+    strain: float
+    """How much of that comes from stretching or shearing the picture, which a camera hardly does."""
 
 
 class Patches:
@@ -59,8 +61,10 @@ class Patches:
 
     def __init__(self, matches: np.ndarray, guess: np.ndarray) -> None:
         self._every = every = Match(*matches.T)
-        is_found = (every.correlation > _TUNING.least_correlation) & (every.variance > _TUNING.least_variance)
-        found = matches[is_found].astype(float)
+        self.is_flat = every.variance <= _TUNING.least_variance
+        self.is_found = (every.correlation > _TUNING.least_correlation) & ~self.is_flat
+        """Both are for all patches, and the other arrays for those that were found."""
+        found = matches[self.is_found].astype(float)
         self._guess, self._guessed, self.places = guess, project(guess, found[:, :2]), found[:, 2:4]
         match = Match(*found.T)
         gradient = match.xx + match.yy + 1e-6
@@ -118,7 +122,8 @@ class Patches:
         from_units = np.array([[unit, 0, centre[0]], [0, unit, centre[1]], [0, 0, 1]])
         change = from_units @ (np.eye(3) + np.append(parameters, 0).reshape(3, 3) / unit) @ np.linalg.inv(from_units)
         agreement, shift = agrees.sum() / max(is_near.sum(), 1), np.sqrt(shifts.sum() / max(len(shifts), 1))
-        return Fit(change @ self._guess, pulls, float(agreement), float(shift))
+        strain = np.hypot(parameters[0] - parameters[4], parameters[1] + parameters[3]) / 2
+        return Fit(change @ self._guess, pulls, float(agreement), float(shift), float(strain))
 
     def _trials(self, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Rows of parameters, from pairs of the better half of the patches. The first is that of no motion."""

@@ -141,9 +141,25 @@ def blank_wall(index):
     return frame
 
 
+def two_before_a_blank_wall(first, second):
+    """Each is where they start, and their speed."""
+
+    def shoot(index):
+        frame, middle = np.full((SIZE[0], 3 * SIZE[1], 3), 200, np.uint8), SIZE[1]
+        for start, speed in (first, second):
+            left = middle + round(start * SIZE[1]) + speed * index
+            frame[20:30, left + 3 : left + 9], frame[30:80, left : left + 12] = (150, 96, 64), (44, 62, 118)
+        return frame[:, middle : 2 * middle]
+
+    return shoot
+
+
 @pytest.mark.parametrize(
     "shoot",
     [
+        pytest.param(two_before_a_blank_wall((0.1, 1), (0.8, -1)), id="two who meet"),
+        pytest.param(two_before_a_blank_wall((-0.2, 2), (1.0, -2)), id="two who enter"),
+        pytest.param(two_before_a_blank_wall((-0.6, 4), (-0.2, 4)), id="two in step"),
         crowd,
         leaves,
         blank_wall,
@@ -240,3 +256,20 @@ def test_a_segmenter_may_use_a_model_on_another_device(cuda):
     segmenter = PeopleSegmenter(background=BackgroundModel(device="cuda"), device="cpu")
     results = [segmenter.process(window(left)) for left in (40, 42)]
     assert isinstance(segmenter._background._history.samples, cuda.ndarray) and not results[-1].parts.any()
+
+
+def test_a_model_outlives_a_full_card_as_its_history_is_moved(hostcuda):
+    model = BackgroundModel(device="cuda")
+    model.apply(window())
+    hostcuda.memory_limit = hostcuda.used_bytes + 400_000  # less than a second set of samples
+    with pytest.raises(MemoryError):
+        model.apply(window(43))
+    hostcuda.memory_limit = 1 << 30
+    assert_finds(model.apply(window(43, person=True)), PERSON)
+
+
+def test_the_first_frame_is_priced_once(monkeypatch):
+    priced = []
+    monkeypatch.setattr("gpufgt._devices._gpu_pays", priced.append)
+    BackgroundModel().apply(window())
+    assert len(priced) == 1
