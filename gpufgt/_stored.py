@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-FORMAT = 3
-"""Format 3 only adds classes and optional keys to format 2, whose data therefore opens as it is."""
+FORMAT = 4
+"""Format 3 only adds classes and optional keys to format 2, so one upgrade serves both."""
 KIND = "gpufgt kind"
 """The key that tells a stored object from a dictionary of the user's."""
 ATTRIBUTES = "attributes"
@@ -57,9 +57,11 @@ def public(home: str, fields: str = "", derived: str = "") -> Callable[[Class], 
 
         def set_state(self: Any, state: Any) -> None:
             if isinstance(state, dict):
-                state = FORMAT, import_module("gpufgt._format_1").upgrade(state, schema)
+                state = 2, import_module("gpufgt._format_1").upgrade(state, schema)
             if state[0] > FORMAT:
                 raise ValueError(f"this {schema.kind} is in format {state[0]}, from a later gpufgt; upgrade gpufgt")
+            if state[0] <= 3:
+                state = 4, import_module("gpufgt._format_3").upgrade(state[1], schema.kind)
             _fill(self, state[1], schema)
 
         cls.__module__, cls.__getstate__, cls.__setstate__ = home, get_state, set_state

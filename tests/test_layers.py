@@ -18,7 +18,7 @@ LAYERS = [
     "density color _timing",
     "cluster image regression",
     "video",
-    "paper _format_1 _warm_up",
+    "paper _format_1 _format_3 _warm_up",
     "cli _patching __init__ __main__",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}

@@ -52,12 +52,11 @@ MATCHING = Matching()
 class Matcher:
     """Matches detections to tracks by place and colour. Scores count only by rank, so any scale will do."""
 
-    _waiting = np.empty((0, 5))
-    """For each box that is not believed yet: x, y, height, when it was last seen, and its seconds of evidence."""
-    _last_run = -math.inf
-
     def __init__(self) -> None:
         self._scores: deque[float] = deque(maxlen=_SCORES_KEPT)
+        self._waiting = np.empty((0, 5))
+        """For each box that is not believed yet: x, y, height, when it was last seen, and its seconds of evidence."""
+        self._last_run = -math.inf
 
     def follow_camera(self, motion: np.ndarray) -> None:
         """Carry the boxes that wait from the last frame's pixels to this one's."""

@@ -110,8 +110,6 @@ class Clock:
 
     stretch = 1.0
     """How many times as long as the last frame this one is known to be."""
-    _is_guessed = True
-    _latest_time: float | None = None
 
     def __init__(self, fps: float | None = None) -> None:
         self.frames = 0
@@ -120,6 +118,7 @@ class Clock:
         """The seconds since the last frame."""
         self._walked = PACE.walked[0]
         self._is_guessed = fps is None
+        self._latest_time: float | None = None
 
     def check_time(self, time: Any) -> float | None:
         """The next frame's `time` in seconds, if it has one."""

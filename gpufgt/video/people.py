@@ -75,10 +75,6 @@ class PeopleSegmenter:
     device : "auto", "cpu" or "cuda". It is settled by the first frame.
     """
 
-    _detector: Callable[[Any], Any] | None = None
-    _detector_rate = 6.0
-    _ignored: IgnoredArea | None = None
-
     def __init__(
         self,
         *,

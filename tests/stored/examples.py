@@ -11,6 +11,7 @@ import sys
 from dataclasses import asdict
 from functools import cache
 from operator import attrgetter
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -235,6 +236,36 @@ segmenter_at(0)
 segmenter_at(15)  # as people come in
 segmenter_at(28)
 segmenter_at(28, detect=True)
+
+
+def shaken(n):
+    return np.roll(frames()[n], (n % 3, -(n % 4)), axis=(0, 1))
+
+
+def follow_shaken(segmenter, start, stop):
+    return [describe(segmenter.process(shaken(n), time=n / 10 + n % 2 / 50)) for n in range(start, stop)]
+
+
+def unloaded_detector():
+    """Its pickle holds no weights, so none are fetched."""
+    with mock.patch.object(video.Detector, "_load"):
+        return video.Detector(threshold=0.8, size=224, device="cpu")
+
+
+example(
+    "segmenter with times, a shaking camera and an ignored area",
+    lambda: used(video.PeopleSegmenter(ignore=np.tri(72, 128, -60)), lambda s: follow_shaken(s, 0, 28)),
+    lambda segmenter: follow_shaken(segmenter, 28, 36),
+)
+example("detector", unloaded_detector, repr)
+example(
+    "segmenter with a detector",
+    lambda: video.PeopleSegmenter(detector=unloaded_detector(), detector_rate=0.1, fps=10),
+    # The detector rests for ten seconds after these boxes, so it needs no weights.
+    lambda segmenter: [
+        describe(segmenter.process(frames()[n], detections=None if n > 20 else boxes(n))) for n in range(20, 26)
+    ],
+)
 example("segmentation", lambda: follow(video.PeopleSegmenter(), 0, 28)[-1], describe)
 
 

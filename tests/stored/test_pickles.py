@@ -45,6 +45,17 @@ def assert_same(got, want, where="the answer"):
         np.testing.assert_array_equal(got, want, err_msg=where)
 
 
+def assert_same_people(got, want, are_known):
+    """Since format 4, people are placed a little differently, and those who enter together may swap numbers."""
+    for (identities, parts, people), (old_identities, old_parts, old_people) in zip(got, want, strict=True):
+        assert np.mean(parts != old_parts) < 0.002
+        assert not are_known or np.mean(identities != old_identities) < 0.002
+        pairs = (sorted(each, key=lambda person: person["depth"]) for each in (people, old_people))
+        for person, old in zip(*pairs, strict=True):
+            assert person["box"] == pytest.approx(old["box"], abs=1.5)
+            assert not are_known or person["identity"] == old["identity"]
+
+
 class NamingUnpickler(pickle.Unpickler):
     def __init__(self, data):
         super().__init__(io.BytesIO(data))
@@ -81,7 +92,13 @@ def test_a_stored_object_gives_its_answers(number, name):
     assert names_in(again) <= PUBLIC_CLASSES
     assert not list(private_leftovers(pickle.loads(data).__getstate__()))
     for thing in map(pickle.loads, (data, again)):
-        assert_same(EXAMPLES[name][1](thing), answers)
+        got = EXAMPLES[name][1](thing)
+        if number >= 4 or not name.startswith("segmenter"):
+            assert_same(got, answers)
+        elif name == "segmenter at frame 0":  # It had seen nothing, so it is as good as a new one.
+            assert_same(got, EXAMPLES[name][1](video.PeopleSegmenter()))
+        else:
+            assert_same_people(got, answers, are_known=name != "segmenter at frame 15")
 
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - {"results of the paper"}))
