@@ -10,6 +10,7 @@ from types import ModuleType
 
 _INSTALL = 'pip install ".[cuda13]" in a clone of gpufgt (or ".[cuda12]" if nvidia-smi shows CUDA 12)'
 _OLDEST_CAPABILITY = 75
+_DRIVER_FILES = "/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"  # the last is WSL's
 
 _forked_from_cuda = False
 
@@ -50,11 +51,12 @@ def count_gpus() -> int:
 
 @cache
 def _has_driver() -> bool:
-    """Whether the library is there through which CUDA reaches every card. Loading it starts none."""
+    """Whether there is any sign of NVIDIA's driver. Loading its library starts no card."""
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return False
+        # CuPy may know of a folder that this process does not search, as under Nix.
+        return any(map(os.path.exists, _DRIVER_FILES))
     return True
 
 

@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import gpufgt
+from gpufgt import _probe
 from gpufgt._devices import CPU, Device, choose_device, cpu_seconds, gpu_seconds, list_devices, why_no_gpu
 from gpufgt._workloads import log_workload, loop_workload, transform_workload
 from tests.hostcuda.models import MODELS, rates
@@ -136,6 +138,14 @@ def test_a_busy_card_is_taken_once_it_is_free(hostcuda):
     assert choose_device("auto", workload=LONG) == CPU
     hostcuda.failures.clear()
     assert choose_device("auto", workload=LONG) == GPU
+
+
+def test_a_driver_whose_library_is_not_on_the_path_is_noticed(monkeypatch, tmp_path):
+    monkeypatch.setattr(_probe.ctypes, "CDLL", Mock(side_effect=OSError))
+    monkeypatch.setattr(_probe, "_DRIVER_FILES", [tmp_path / "nvidiactl"])
+    assert not _probe._has_driver.__wrapped__()
+    (tmp_path / "nvidiactl").touch()
+    assert _probe._has_driver.__wrapped__()
 
 
 def test_a_busy_card_does_not_stop_work_on_another(hostcuda):
