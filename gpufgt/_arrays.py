@@ -108,6 +108,8 @@ def like(result: Array, template: Any) -> Any:
     if card is None:
         return to_host(result)
     cupy = require_gpu()
+    if card_of(result) != card:  # a copy between two cards would not wait for the first one's stream
+        result = to_host(result)
     with cupy.cuda.Device(card):
         return cupy.asarray(result)
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpufgt._arrays import to_host
+from gpufgt._arrays import like, to_host
 from gpufgt._devices import CPU, Device, choose_device, device_of, list_devices
 
 GPU = Device("cuda")
@@ -41,6 +41,15 @@ def test_work_goes_to_the_card_of_the_arrays(hostcuda):
         assert device_of(second + 1) == list_devices()[2]
     with pytest.raises(ValueError, match=r"different GPUs, \[0, 1\]"):
         choose_device("auto", first, second)
+
+
+def test_a_copy_between_cards_waits_for_the_card_that_it_comes_from(hostcuda):
+    hostcuda.count = 2
+    first, second = GPU.asarray([1.0]), Device("cuda", 1).asarray([2.0])
+    for copy, waits in ((lambda: GPU.asarray(second), 2), (lambda: like(second, first), 1)):
+        hostcuda.reset_counters()
+        moved = copy()
+        assert (hostcuda.waits, device_of(moved), moved.tolist()) == (waits, GPU, [2.0])
 
 
 def test_running_out_of_memory_is_explained_and_survived(hostcuda):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpufgt._arrays import Array
+from gpufgt._cuda.copies import to_card
 
 _BAND_BYTES = 1 << 21
 _PAGEABLE_BYTES = 1 << 16  # The driver takes this much pageable memory without a wait.
@@ -20,7 +21,7 @@ class Transfers:
 
     def send(self, image: Array) -> Array:
         if isinstance(image, cupy.ndarray):
-            return cupy.asarray(image, order="C")
+            return to_card(image, None)
         staged, copy = self._pinned_like(image), cupy.empty(image.shape, image.dtype)
         # One band crosses the bus while the host stages the next.
         stream, rows = cupy.cuda.get_current_stream(), max(_BAND_BYTES * len(image) // image.nbytes, 1)
