@@ -57,7 +57,7 @@ class Loops(Protocol):
     def build_pyramid(self, picture: Array, factor: int, levels: int) -> Array:
         """uint8 grey levels, one below the other and flush left. The first is shrunk by `factor`, and each next by 2.
 
-        What lies to the right of a level is not written.
+        What lies to the right of a level is 0.
         """
 
     def match_patches(

@@ -149,6 +149,7 @@ class BackgroundModel:
                 raise ValueError(f"protect must have the frame's (height, width) {size}, not {protect.shape}")
         device = choose_device(self._device, frame, workload=video_workload(size))
         with device.scope(frame, protect):
+            self._device = device
             return like(self._observe(device.asarray(pixels), device, protect).mask, frame)
 
     def _observe(self, pixels: Array, device: Device, protect: Array | None = None) -> View:

@@ -69,9 +69,11 @@ class Canvas:
             device.camera.resample(source, out, to_old, old_width)
             return new
 
-        self.to_picture, self._unseen = self.to_picture @ to_old, moved(self._unseen, width, STALE)
         planes = {name: array for name, array in history._asdict().items() if name != "light"}
-        return history._replace(**{name: moved(array, row_stride(width), 0) for name, array in planes.items()})
+        history = history._replace(**{name: moved(array, row_stride(width), 0) for name, array in planes.items()})
+        # This comes last, so that the canvas still fits the old history if memory runs out.
+        self.to_picture, self._unseen = self.to_picture @ to_old, moved(self._unseen, width, STALE)
+        return history
 
 
 def row_stride(width: int) -> int:

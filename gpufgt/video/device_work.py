@@ -45,7 +45,7 @@ class DeviceWork:
     """
 
     _windows: BodyWindows
-    host_mask: np.ndarray
+    _host_mask: np.ndarray
     """Ready after `arrange`, if `share_mask` was called."""
 
     def __init__(
@@ -59,8 +59,9 @@ class DeviceWork:
         self._labelled: tuple[list[Track], tuple[Array, Array]] | None = None
 
     def share_mask(self, given: Array | None) -> None:
-        """Have the mask brought to the host, unless the caller has `given` it there."""
-        self.host_mask = given if isinstance(given, np.ndarray) else self._transfers.request(self._mask).view(bool)
+        """Have the mask brought to a frame on the host, for `glimpse`, unless the caller has `given` it there."""
+        if self._from_host:
+            self._host_mask = given if isinstance(given, np.ndarray) else self._transfers.request(self._mask).view(bool)
 
     def arrange(self, tracks: Sequence[Track], pairs: Pairs = _NO_PAIRS) -> np.ndarray:
         """Move everyone to where they make the foreground most likely, one at a time given the others.
@@ -92,7 +93,7 @@ class DeviceWork:
         self._evaluate(newcomers, *self._transfers.send_together(_bodies(newcomers)))
 
     def glimpse(self, tracks: Sequence[Track]) -> tuple[np.ndarray, np.ndarray]:
-        """The colours and marks of windows centred on newcomers, on the host at once. Needs `host_mask`."""
+        """The colours and marks of windows centred on newcomers, on the host at once. Needs `share_mask`."""
         if not self._from_host:
             (bodies,) = self._transfers.send_together(_windows(tracks))
             colors, marks = map(self._transfers.request, self._loops.cut_windows(self._frame, self._mask, bodies))
@@ -104,7 +105,7 @@ class DeviceWork:
         y = np.floor(top + (np.arange(ROWS) + 0.5) * cell).astype(np.intp)
         rows, columns = y.clip(0, self._mask.shape[0] - 1), x.clip(0, self._mask.shape[1] - 1)
         colors, seen = np.empty((len(tracks), ROWS, COLUMNS, 3), np.uint8), np.empty((len(tracks), ROWS, COLUMNS), bool)
-        for image, windows in ((self._source, colors), (self.host_mask, seen)):
+        for image, windows in ((self._source, colors), (self._host_mask, seen)):
             for down, across, window in zip(rows, columns, windows, strict=True):
                 image[down, across[0] : across[-1] + 1].take(across - across[0], axis=1, out=window, mode="clip")
         marks = np.where(seen, np.uint8(layout.FOREGROUND), np.uint8(layout.BACKGROUND))
@@ -125,6 +126,7 @@ class DeviceWork:
     def deliver(self, shown: list[Track]) -> tuple[Array, Array]:
         """New images of int32 identities and uint8 parts: on the host if the frame came from there."""
         if self._from_host and not shown:
+            self._transfers.wait()  # for those who were captured, and have since given way to a newcomer
             return np.zeros(self._mask.shape, np.int32), np.zeros(self._mask.shape, np.uint8)
         labels = self._label(shown)
         if not self._from_host:

@@ -40,6 +40,10 @@ __global__ void build_pyramid(const u8* __restrict__ picture, int picture_width,
         }
         __syncthreads();
         if (inside) pyramid[(top + y) * width + x] = tile[row][column] = grey;
+        const int spare = blockIdx.x * TILE + column;  // A pyramid may be pickled, so it holds no stale memory.
+        if (row < side && y < height >> level && spare >= width >> level && spare < width) {
+            pyramid[(top + y) * width + spare] = 0;
+        }
         __syncthreads();
         top += height >> level;
     }

@@ -86,6 +86,7 @@ __global__ void resample(const Level* __restrict__ source, int height, int plane
     const int x = thread_index(), y = blockIdx.y;
     const float2 place = project(to_source, x, y);
     if (x >= count || !is_inside(place, height, width)) return;
-    const Level* from = source + i64(__float2int_rn(place.y)) * planes * stride + __float2int_rn(place.x);
+    // Halves go up, as on the CPU. In a frame that is shrunk by an even factor, every place is on one.
+    const Level* from = source + i64(place.y + 0.5f) * planes * stride + int(place.x + 0.5f);
     for (int plane = 0; plane < planes; ++plane) out[(i64(y) * planes + plane) * count + x] = from[plane * stride];
 }

@@ -10,6 +10,7 @@ from gpufgt._arrays import to_host
 from gpufgt._devices import CPU, choose_device
 from gpufgt._layouts.camera import ALIKE, PATCH, STALE, Match
 from gpufgt.video.background import _start_history
+from gpufgt.video.camera_maps import enlargement
 
 TILTED = np.array([[1.02, 0.03, -2.3], [-0.04, 0.99, 1.6], [1e-4, -2e-4, 1]])
 
@@ -57,6 +58,7 @@ def test_each_level_of_a_pyramid_halves_the_last(device, to_device, factor):
     for _ in range(5):
         level = pyramid[top : top + len(expected), : expected.shape[1]]
         assert np.abs(level - expected).max() <= 0.5
+        assert not pyramid[top : top + len(level), level.shape[1] :].any()
         top, expected = top + len(level), means(level, 2)[..., 0]
     assert top == len(pyramid)
 
@@ -132,3 +134,9 @@ def test_planes_are_resampled_from_their_nearest_pixels(device, to_device, dtype
         for plane in range(3)
     ]
     assert np.array_equal(to_host(out), np.stack(expected, axis=1))
+
+
+def test_a_place_between_two_pixels_takes_the_later(device, to_device):
+    source, out = noise(8, 1, 12), to_device(np.zeros((4, 1, 6), np.uint8))
+    choose_device(device).camera.resample(to_device(source), out, enlargement(2), 12)
+    assert np.array_equal(to_host(out), source[1::2, :, 1::2])
