@@ -13,7 +13,7 @@ from gpufgt._stored import stored
 WALKING_SPEED = 0.8
 """Body heights a second: 1.4 m/s for someone 1.75 m tall."""
 
-_SHORTEST_TICK, _LONGEST_TICK = 1e-3, 60.0  # seconds: frames with one time stay apart, and variances stay finite
+_SHORTEST_TICK, _LONGEST_TICK = 1e-3, 60.0  # seconds: frames stay apart, and variances stay finite
 _LATEST_TIME = 1e11  # seconds; later than any date, and earlier than a date given in milliseconds
 
 
@@ -131,9 +131,7 @@ class Clock:
 
     def next_tick(self, time: float | None) -> float:
         """The seconds from the last frame to one that has this `time`, or none."""
-        if time is None or self._latest_time is None:
-            return self.tick
-        return _bounded(time - self._latest_time)
+        return self._told_tick(time) or self.tick
 
     def advance(self, time: float | None) -> None:
         """Start the next frame."""
@@ -141,7 +139,14 @@ class Clock:
         self.frames += 1
         self.now += tick
         self.stretch, self.tick = tick / self.tick, tick
-        self._latest_time, self._is_guessed = time, self._is_guessed and time is None
+        self._is_guessed = self._is_guessed and not self._told_tick(time)
+        self._latest_time = time
+
+    def _told_tick(self, time: float | None) -> float | None:
+        """A time that stands still tells nothing: many webcams stamp every frame with 0."""
+        if time is None or self._latest_time is None or time == self._latest_time:
+            return None
+        return _bounded(time - self._latest_time)
 
     def note_step(self, step: float) -> None:
         """Learn from someone who moved `step` body heights in a frame.

@@ -144,12 +144,12 @@ class PeopleSegmenter:
                     self._stirring.request(uploaded, mask, transfers, self._clock)
                     mask = mask if given.mask else self._stirring.without_stale(mask, transfers)
                 work = DeviceWork(pixels, uploaded, mask, given.trust, device, transfers)
-                if not given.detector or (boxes is not None and len(boxes)):  # someone may arrive
+                if self._stirring.is_looking or (boxes is not None and len(boxes)):  # someone may enter
                     work.share_mask(None if self._ignored else given_mask)
                 (identities, parts), people = self._step(work, boxes, given)
-                for labels in (identities, parts) if people else ():
-                    if self._ignored:  # clear colours are labelled outside the mask too
-                        labels *= self._ignored.heeded(labels, device)
+                if self._ignored and people:  # clear colours are labelled outside the mask too
+                    identities *= (heeded := self._ignored.heeded(parts, device))
+                    parts *= heeded
             finally:
                 transfers.wait()
             return Segmentation(like(identities, frame), like(parts, frame), people, problem)

@@ -74,6 +74,11 @@ class Stirring:
             self._coming = transfers.request(planes), step, min(rested, CHANGE.seconds + clock.tick)
             self._looked = clock.now
 
+    @property
+    def is_looking(self) -> bool:
+        """Whether a look has been requested, and not yet taken."""
+        return self._coming is not None
+
     def look(self, *, trusted: bool) -> Look | None:
         """The look that was requested, if any. All foreground moves in the first, and in a `trusted` mask."""
         if self._coming is None:
