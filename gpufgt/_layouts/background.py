@@ -55,8 +55,8 @@ class History(NamedTuple):
     "background rules",
     "least_bandwidth lightness_share even_odds close shadow_chroma shadow_depth still_range own_vote calm_vote "
     "flicker_step flicker_limit shadow_frames ghost_frames patience grey_shadow_depth switch_factor least_colour "
-    "switch_share sway_chroma sway_lightness sway_nearness flicker_weight sway_limit step_noise flat_weight "
-    "relit_share relit_nodes",
+    "switch_share sway_chroma sway_lightness sway_nearness flicker_weight wind_weight sway_limit step_noise "
+    "flat_weight relit_share relit_nodes",
 )
 class Rules(NamedTuple):
     """Thresholds, all floats. Colours are in 8-bit levels, and times in frames."""
@@ -103,11 +103,14 @@ class Rules(NamedTuple):
     """or this share of the lightness, since a leaf that turns catches other light;"""
     sway_nearness: float = 0.3
     """and within this share of the squared distance to the pixel's own sample, which spares faint people."""
-    flicker_weight: float = 1.5
+    flicker_weight: float = 0.75
     """A node's sway is this times its flicker over `flicker_limit`, plus 1 unless it lies in solid foreground, plus 1
     more if it then has such a neighbour."""
-    sway_limit: float = 1.95
-    """A node is left out of the mask if the mean sways of its region and of its window average more than this."""
+    wind_weight: float = 0.5
+    """The wind is the mean sway of all a frame's nodes, which leaves raise and people lower. This is its weight."""
+    sway_limit: float = 2.55
+    """A node is left out of the mask if the mean sways of its region and of its window average more than this,
+    with the wind added."""
     step_noise: float = 2.0
     """The part of a step of colour, from a node to the next, that may be noise; in least bandwidths."""
     flat_weight: float = 0.02

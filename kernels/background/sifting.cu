@@ -70,8 +70,8 @@ __device__ inline bool has_source(const Pictures& pictures, const u8* evidence, 
 __global__ void describe_nodes(const u8* __restrict__ frame, const u8* __restrict__ samples,
                                const float* __restrict__ light, const u8* __restrict__ evidence,
                                const u8* __restrict__ flicker, const bool* __restrict__ mask, i32* parents, u64* terms,
-                               u8* sways, Values<float, RULE_COUNT> rules, i32 newest, i32 reach, i32 cell, i32 height,
-                               i32 width, i32 stride) {
+                               u8* sways, u32* wind, Values<float, RULE_COUNT> rules, i32 newest, i32 reach, i32 cell,
+                               i32 height, i32 width, i32 stride) {
     const int columns = (width + cell - 1) / cell, node = int(thread_index());
     const int y = node / columns * cell, x = node % columns * cell;
     if (y >= height) return;
@@ -115,10 +115,11 @@ __global__ void describe_nodes(const u8* __restrict__ frame, const u8* __restric
     terms += TERMS * node;
     terms[SWAY] = sways[node] = u8(min(int(sway * SWAY_UNIT) + 1, 255));  // 0 is kept for places without a node
     terms[NODES] = 1, terms[NEW_STEPS] = u32(new_steps * STEP_UNIT), terms[ALL_STEPS] = u32(all_steps * STEP_UNIT);
+    atomicAdd(wind + NODES, 1u), atomicAdd(wind + SWAY, u32(terms[SWAY]));
 }
 
 __device__ inline int fate_of(i32* parents, const u64* terms, const u8* sways, const Values<float, RULE_COUNT>& rules,
-                              int row, int column, int rows, int columns) {
+                              float limit, int row, int column, int rows, int columns) {
     if (row >= rows || column >= columns || sways[row * columns + column] == 0) return 0;
     const u64* region = terms + TERMS * find_root(parents, row * columns + column);
     const float nodes = float(region[NODES]);
@@ -132,20 +133,23 @@ __device__ inline int fate_of(i32* parents, const u64* terms, const u8* sways, c
     }
     // The window spares someone who walks before leaves, and the region someone who passes a like colour.
     const float both = float(sway) / count + float(region[SWAY]) / nodes;
-    return both > 2 * SWAY_UNIT * rules[LAYOUT(background.Rules.sway_limit)] ? SWAYING : KEPT;
+    return both > 2 * limit ? SWAYING : KEPT;
 }
 
 // A thread for each square between nodes. It is cleared if it has a corner to drop and none to keep.
-__global__ void clear_squares(i32* parents, const u64* __restrict__ terms, const u8* __restrict__ sways, bool* mask,
-                              u8* verdicts, Values<float, RULE_COUNT> rules, i32 cell, i32 height, i32 width,
-                              i32 stride) {
+__global__ void clear_squares(i32* parents, const u64* __restrict__ terms, const u8* __restrict__ sways,
+                              const u32* __restrict__ wind, bool* mask, u8* verdicts, Values<float, RULE_COUNT> rules,
+                              i32 cell, i32 height, i32 width, i32 stride) {
     const int rows = (height + cell - 1) / cell, columns = (width + cell - 1) / cell;
     const int row = int(thread_index()) / columns, column = int(thread_index()) % columns;
-    if (row >= rows) return;
+    if (row >= rows || wind[NODES] == 0) return;
+    const float limit = SWAY_UNIT * rules[LAYOUT(background.Rules.sway_limit)] -
+                        rules[LAYOUT(background.Rules.wind_weight)] * wind[SWAY] / wind[NODES];
     int fate = 0;
 #pragma unroll 1
     for (int corner = 0; corner < 4 && fate != KEPT; ++corner) {
-        fate = max(fate, fate_of(parents, terms, sways, rules, row + corner / 2, column + corner % 2, rows, columns));
+        const int v = row + corner / 2, u = column + corner % 2;
+        fate = max(fate, fate_of(parents, terms, sways, rules, limit, v, u, rows, columns));
     }
     if (fate == 0 || fate == KEPT) return;
     for (int y = row * cell; y < min((row + 1) * cell, height); ++y) {

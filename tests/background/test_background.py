@@ -223,7 +223,8 @@ def test_a_device_frame_never_touches_the_host(hostcuda):
     masks = [model.apply(frame, protect=protect) for _ in range(4)]
     assert all(isinstance(mask, cupy.ndarray) and mask.dtype == bool for mask in masks)
     assert hostcuda.launches == 4 * 9 + 5
-    assert hostcuda.array_operations == hostcuda.waits == hostcuda.bytes_to_host == hostcuda.bytes_to_device == 0
+    assert hostcuda.array_operations == 4  # two sums a frame start from zero
+    assert hostcuda.waits == hostcuda.bytes_to_host == hostcuda.bytes_to_device == 0
 
 
 def test_the_density_kernel_is_light_on_registers_and_instructions():

@@ -73,7 +73,8 @@ def sifted_by_numpy(frame, history, newest, cell, reach, mask):
     labels, _ = ndimage.label(nodes)
     count, swayed, new, every = (np.bincount(labels.flat, each.flat)[labels] for each in (nodes, sways, new, every))
     nearby, neighbours = (ndimage.correlate(1.0 * each, np.ones((8, 8)), mode="constant") for each in (sways, nodes))
-    is_swaying = nearby / neighbours.clip(1) + swayed / count.clip(1) > 2 * 48 * rules.sway_limit
+    means = (nearby / neighbours.clip(1) + swayed / count.clip(1)) / 2
+    is_swaying = means + rules.wind_weight * sways[nodes].mean() > 48 * rules.sway_limit
     is_relit = new < rules.relit_share * count / (count + rules.relit_nodes) * every
     fates = ndimage.maximum_filter(nodes * np.where(is_relit, 1, 3 - is_swaying), 2, mode="constant", origin=-1)
     fates = fates.repeat(cell, axis=0).repeat(cell, axis=1)[:height, :width]
@@ -145,6 +146,15 @@ def test_a_switch_is_noticed_both_ways_and_colourful_people_are_none(device):
     assert_finds(room.watch(model, 1, person_at(5) | person_at(45)), person_at(5) | person_at(45))
 
 
+@pytest.mark.parametrize("light", [0, 20])
+def test_a_black_frame_or_a_flash_is_no_switch(device, light):
+    room, model = painted_room(), BackgroundModel(device=device)
+    room.watch(model, 3)
+    oldest = to_host(model._history.samples)[:, -1].copy()
+    room.watch(model, 1, NOBODY, light)
+    np.testing.assert_array_equal(to_host(model._history.samples)[:, -1], oldest)
+
+
 @settings(derandomize=True, deadline=None, max_examples=20)
 @given(
     red=st.floats(0.1, 0.9),
@@ -185,6 +195,6 @@ def test_no_one_is_seen_in_an_empty_street_that_turns_grey_and_back():
     assert count_identities(images) == 0
 
 
-@pytest.mark.parametrize("kind", ["night"])
+@pytest.mark.parametrize("kind", ["night", "leaves"])
 def test_no_one_is_seen_in_an_empty_rendered_street(kind):
-    assert count_identities(frame.image for frame in film(replace(STREETS[kind], people=0), 100, (108, 192))) == 0
+    assert count_identities(frame.image for frame in film(replace(STREETS[kind], people=0), 100, (135, 240))) == 0

@@ -36,7 +36,8 @@ def sift_regions(
         _describe(frame, history, rules, newest, cell, reach, occupied, nodes[start:end], terms, sways)
 
     run_chunks(job, len(nodes), _NODES_A_JOB)
-    _clear(nodes, sum_regions(nodes, occupied, terms), terms, sways, rules, cell, fates, mask, history.verdicts)
+    wind = int(terms[nodes, layout.SWAY].sum()) / len(nodes)
+    _clear(nodes, sum_regions(nodes, occupied, terms), terms, sways, rules, wind, cell, fates, mask, history.verdicts)
 
 
 @bare
@@ -172,6 +173,7 @@ def _clear(
     terms: np.ndarray,
     sways: np.ndarray,
     rules: Rules,
+    wind: float,
     cell: int,
     fates: np.ndarray,
     mask: np.ndarray,
@@ -179,6 +181,7 @@ def _clear(
 ) -> None:
     """Decide each node's fate, and clear the squares between nodes that have a corner to drop and none to keep."""
     (height, width), columns, dropped = mask.shape, sways.shape[1] - WINDOW, 0
+    limit = SWAY_UNIT * rules.sway_limit - rules.wind_weight * wind
     for node in nodes:
         (row, column), region = _place(node, columns), terms[roots[node]]
         sway = count = simd.splat(load_levels(sways, 0), 0)
@@ -187,7 +190,7 @@ def _clear(
             sway, count = sway + levels, count + simd.minimum(levels, 1)
         # The window spares someone who walks before leaves, and the region someone who passes a like colour.
         both = simd.total(sway) / simd.total(count) + region[layout.SWAY] / region[layout.NODES]
-        fate = layout.SWAYING if both > 2 * SWAY_UNIT * rules.sway_limit else KEPT
+        fate = layout.SWAYING if both > 2 * limit else KEPT
         most_new = rules.relit_share * region[layout.NODES] * region[layout.ALL_STEPS]
         is_relit = region[layout.NEW_STEPS] * (region[layout.NODES] + rules.relit_nodes) < most_new
         fates[row + 1, column + 1] = fate = RELIT if is_relit else fate

@@ -16,17 +16,17 @@ _PROBES = layout.PROBE_ROWS * layout.PROBE_COLUMNS
 
 
 def follow_switch(frame: np.ndarray, history: History, rules: Rules, newest: int, protect: np.ndarray | None) -> None:
-    colours, usable = np.empty((2, 3, _PROBES), np.float32), np.empty(_PROBES, bool)
+    colours, usable = np.empty((2, 3, _PROBES), np.float32), np.empty((2, _PROBES), bool)
     scratch = colours, usable, np.empty(_PROBES, np.int16), np.empty((2, 3), np.float32)
     if not _has_switched(frozen(frame), history.samples, history.verdicts, rules, (newest + 1) % SLOTS, *scratch):
         return
     width = frame.shape[1]
     kept = ((history.verdicts == FOREGROUND) & (history.still >= rules.shadow_frames))[:, :width]
     y, x = np.nonzero(kept if protect is None else kept | protect)
-    behind = history.samples[y, :, :, x]
+    behind, support = history.samples[y, :, :, x], history.support[y, x]
     history.samples[..., :width] = np.ascontiguousarray(frame.transpose(0, 2, 1))[:, None]
-    history.samples[y, :, :, x] = behind
     history.bandwidths[:] = history.flicker[:] = history.support[:] = 0
+    history.samples[y, :, :, x], history.support[y, x] = behind, support
 
 
 @bare
@@ -42,13 +42,13 @@ def _has_switched(
     tints: np.ndarray,
 ) -> bool:
     (height, width, _), (_, channels, probes) = frame.shape, colours.shape
-    now, then = colours[0], colours[1]
+    now, then, unclipped, is_background = colours[0], colours[1], usable[0], usable[1]
     for i in range(probes):
         y, x = place_of_probe(i, height, width)
-        usable[i] = verdicts[y, x] != FOREGROUND
+        unclipped[i], is_background[i] = True, verdicts[y, x] != FOREGROUND
         for channel in range(channels):
             now[channel, i], then[channel, i] = frame[y, x, channel] + DARK, samples[y, oldest, channel, x] + DARK
-            usable[i] &= max(now[channel, i], then[channel, i]) < layout.CLIPPED
+            unclipped[i] &= max(now[channel, i], then[channel, i]) < layout.CLIPPED
     for channel in range(channels):
         for i in range(probes):
             keys[i] = min(now[channel, i] / then[channel, i] * np.float32(GAIN_UNIT), LARGEST_KEY)
@@ -62,16 +62,17 @@ def _has_switched(
         rich, plain, tint = colours[1 - side], colours[side], tints[side]
         grey = (tint[0] + tint[1] + tint[2]) / np.float32(3)
         balance = grey / tint[0], grey / tint[1], grey / tint[2]
-        richer = usable_richer = coloured = 0  # less those that are poorer
+        richer = background_richer = coloured = 0  # less those that are poorer
         for i in range(probes):
             more, less = _colourfulness(rich, i, balance), _colourfulness(plain, i, balance)
             vote = int(more > rules.switch_factor * less + rules.least_colour)
             vote -= int(less > rules.switch_factor * more + rules.least_colour)
-            richer, usable_richer = richer + vote, usable_richer + vote * usable[i]
+            vote *= unclipped[i]  # a flash has no colour either
+            richer, background_richer = richer + vote, background_richer + vote * is_background[i]
             coloured += less > rules.least_colour
         # A street with few colours has few to lose. There it is enough that nearly all of them have gone.
         is_drained = side == 0 and rules.switch_share * (richer - layout.COLOURED_PROBES) > coloured
-        if is_drained or min(richer, usable_richer) > rules.switch_share * probes:
+        if is_drained or min(richer, background_richer) > rules.switch_share * probes:
             return True
     return False
 

@@ -14,8 +14,9 @@ def sift_regions(frame: Array, history: History, rules: Rules, newest: int, cell
     parents = cupy.empty((blocks_for(height, cell), blocks_for(width, cell)), np.int32)
     count = parents.size
     terms, sways = cupy.empty((count, TERMS), np.uint64), cupy.empty(count, np.uint8)
+    wind = cupy.zeros(2, np.uint32)  # the number of all nodes, and the sum of their sways
     read = frame, history.samples, history.light, history.evidence, history.flicker, mask
     sizes = cell, height, width, history.samples.shape[3]
-    over_cells("sifting", "describe_nodes", count, *read, parents, terms, sways, rules, newest, reach, *sizes)
+    over_cells("sifting", "describe_nodes", count, *read, parents, terms, sways, wind, rules, newest, reach, *sizes)
     sum_regions(parents, terms)
-    over_cells("sifting", "clear_squares", count, parents, terms, sways, mask, history.verdicts, rules, *sizes)
+    over_cells("sifting", "clear_squares", count, parents, terms, sways, wind, mask, history.verdicts, rules, *sizes)
