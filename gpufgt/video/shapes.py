@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from gpufgt.video.device_work import REACH
 from gpufgt.video.motion import Perspective
@@ -52,6 +53,8 @@ class Sizes(NamedTuple):
     """A shape under this share of the scene's usual height is more often a scrap than someone far off."""
     small: tuple[float, float] = 0.3, 0.08
     """What it loses for each factor of e: as a newcomer, and as a track."""
+    limb: tuple[float, float] = 0.55, 0.6
+    """A fit under these shares of the shape that it is joined to, and of the usual height, is an arm or a shoulder."""
     most_usual: float = 0.38
     """The usual height is taken to be this share of the frame's until people are seen to be smaller."""
 
@@ -112,6 +115,7 @@ class Shapes:
         holds &= np.minimum(own_height, tried[:count, 2]) < SEARCH.whole * tried[rivals, 2:]
         stands = ~(holds & ((ranks[:count] > ranks[rivals, None]) | (own_height > SEARCH.whole * height))).any(axis=1)
         picked = rivals[stands][self._pick(fits.places[rivals[stands]])]
+        picked = picked[~self._are_limbs(fits.places[picked])]
         rows = np.column_stack([fits.places, USUAL_ASPECT * heights, margins])[picked[margins[picked] > 0]]
         return Findings(
             Fits(*(field[:count] for field in fits)),
@@ -165,6 +169,19 @@ class Shapes:
             if np.count_nonzero(cells := taken[box]) < SEARCH.most_overlap * cells.size:
                 cells[:] = picked[index] = True
         return picked
+
+    def _are_limbs(self, places: np.ndarray) -> np.ndarray:
+        """Whether each place is on a connected shape far taller than itself, and is too small for a person here."""
+        x, y, heights = places.T
+        are_limbs = heights < SIZES.limb[1] * (self._perspective.usual_height or np.inf)
+        if are_limbs.any():
+            numbers, count = ndimage.label(self._look.mask)
+            spans = np.array([0, *(rows.stop - rows.start for rows, _ in ndimage.find_objects(numbers, count))])
+            numbers = np.pad(numbers, 1)
+            tallest = [spans[numbers[box]].max(initial=0) for box in self._cells(x, y, heights, USUAL_ASPECT / 4)]
+            tops, feet = np.clip([y - heights / 2, y + heights / 2], 0, len(self._look.mask) * self._step)
+            are_limbs &= feet - tops < SIZES.limb[0] * self._step * np.array(tallest)
+        return are_limbs
 
     def _boxes(self, tracks: Sequence[Track], reach: float) -> list[tuple[slice, slice]]:
         x, y, height, girth = np.reshape([(*track.place, track.appearance.girth) for track in tracks], (-1, 4)).T

@@ -43,6 +43,8 @@ class Look(NamedTuple):
 
     kinds: np.ndarray
     """What each cell shows, as uint8."""
+    mask: np.ndarray
+    """The foreground, stale or not."""
     step: int
     """The pixels from one cell to the next."""
     seconds: float
@@ -85,9 +87,10 @@ class Stirring:
             return None
         (planes, step, seconds), self._coming = self._coming, None
         before, self._before = self._before, planes.copy()
+        mask = self._before[1].view(bool)
         if trusted or before is None:
-            return Look(BACKGROUND + (MOVING - BACKGROUND) * planes[1], step, seconds)
-        return Look(_compare(planes, before), step, seconds)
+            return Look(BACKGROUND + (MOVING - BACKGROUND) * planes[1], mask, step, seconds)
+        return Look(_compare(planes, before), mask, step, seconds)
 
     def find_stale(self, look: Look, claimed: np.ndarray) -> None:
         """Make the stale cells of `look` UNKNOWN, given those that people have `claimed`."""

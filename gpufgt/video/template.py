@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufgt.video.stirring import MOVING
+from gpufgt.video.stirring import MOVING, STILL
 
 
 class Template(NamedTuple):
@@ -95,9 +95,13 @@ def fit_windows(places: np.ndarray, kinds: np.ndarray, is_taken: np.ndarray) -> 
     says = (down @ _SAYS.take(codes).view(np.float32)).reshape(across.shape)
     head = (down[:, _HEAD, None] @ worths).reshape(count, columns, 2) * across[:, _HEAD]
     head, beside = (head.sum(axis=1) / across[:, _HEAD].sum(axis=1)).T
+    # Neighbours are no excuse here, or a row of tracks along a car would each explain the others' flat tops.
+    is_full = (down[:, _HEAD, None] @ (kinds >= STILL).astype(np.float32))[:, 0]
+    flanks = across[:, _HEAD, :, 1]
+    flatness = np.maximum(2 * (is_full * flanks).sum(axis=1) / flanks.sum(axis=1) - 1, 0) * np.maximum(head, 0)
     return Fits(
         places + places[:, 2:] * np.column_stack([bank.spines[stance], bank.extents[extent]]),
-        scores[np.arange(count), extent, stance] - TEMPLATE.flat_top * np.maximum(beside, 0),
+        scores[np.arange(count), extent, stance] - TEMPLATE.flat_top * flatness,
         (says[..., 0] * (across[..., 0] - across[..., 1])).sum(axis=(1, 2)),
         2 * (says[..., 1] * across[..., 0]).sum(axis=(1, 2)),
         head - beside > TEMPLATE.neck,

@@ -18,8 +18,9 @@ TRUST = Trust(sharpness=36.0, camouflage=0.3, ghost=0.7, keep=20.0, fill=2.0)
 class Belief(NamedTuple):
     """How a track's `wholeness` follows its fit to the template. Scores are net of the height's penalty."""
 
-    even_score: float = 0.48
-    """Wholeness rises above this score and falls below it, for the share of the template that has a say."""
+    even_score: tuple[float, float] = 0.47, 0.1
+    """Wholeness rises above this score and falls below it, for the share of the template that has a say. The second
+    is for someone plainly seen whom the frame's top or bottom cuts off, since a close-up has another outline."""
     upkeep: tuple[float, float] = 0.1, 0.03
     """What a track must score besides, until it is proven and after. So one that explains nothing of its own fades."""
     ghostly: float = 0.8
@@ -96,7 +97,7 @@ def find_entrants(
     # One track at a time, so that what the perspective remembers spans many people and places.
     examples = [examples[clock.frames % len(examples)]] if examples else []
     for _, y, height in (*examples, *found.clear):
-        if height / 2 < y < len(look.kinds) * look.step - height / 2:
+        if not _is_cut(y, height, look):
             perspective.note_person(y + height / 2, height)
     return _with_pieces(arrivals.admit(found.sightings, look.seconds, clock, trusted=trusted), present, clock)
 
@@ -120,6 +121,10 @@ def _is_plain(track: Track) -> bool:
     return track.support > MEASURING.support[1]
 
 
+def _is_cut(y: float, height: float, look: Look) -> bool:
+    return not height / 2 < y < len(look.mask) * look.step - height / 2
+
+
 def _judge(tracks: list[Track], found: Findings, look: Look, clock: Clock) -> list[tuple[float, float, float]]:
     """Believe more in the tracks that fit and less in the others. Returns the places that show the perspective."""
     examples, fields = [], (field.tolist() for field in (*found.fits, found.penalties, found.wholes))
@@ -128,7 +133,8 @@ def _judge(tracks: list[Track], found: Findings, look: Look, clock: Clock) -> li
             track.wholeness -= look.seconds * BELIEF.rate * BELIEF.outgrown
             continue
         score, is_still = score - penalty, track.is_still(clock.tick)
-        margin = score - BELIEF.even_score * known - BELIEF.upkeep[shows_pace(track)]
+        is_cut = _is_cut(y, height, look)
+        margin = score - BELIEF.even_score[is_cut and _is_plain(track)] * known - BELIEF.upkeep[shows_pace(track)]
         if track.origin is not None and track.wholeness < BELIEF.most:
             margin -= BELIEF.ghostly * max(stillness, 0)
         is_resting = is_still and track.walked_in and _is_plain(track) and penalty < BELIEF.most_penalty

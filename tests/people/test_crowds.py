@@ -51,6 +51,14 @@ def test_someone_in_plain_black_who_walks_slowly_and_stops_is_found():
     assert len(people) == 1 and offset(people[0].box, frame.boxes[1]) < 0.2
 
 
+@pytest.mark.parametrize("height", [1.6, 3.0])
+def test_someone_near_the_camera_is_one_person_and_their_arms_are_no_others(height):
+    walker = Walker(GREEN, height, [(2, -0.2, 0.05 + height), (25, 0.5, 0.05 + height), (50, 0.55, 0.05 + height)])
+    segmenter = PeopleSegmenter(fps=10, device="cpu")
+    counts = [len(segmenter.process(frame.image).people) for frame in render([walker], 45, SIZE)]
+    assert set(counts[20:]) == {1}
+
+
 def test_the_outline_of_a_person_that_never_moves_is_no_one():
     picture = next(render([Walker(RED, 0.6, [(0, 0.5, 0.9), (1, 0.5, 0.9)])], 1, SIZE))
     segmenter, painted = PeopleSegmenter(fps=10, device="cpu"), picture.parts > 0
@@ -67,7 +75,8 @@ def test_the_template_finds_a_body_anywhere_in_its_reach_even_half_hidden(crown,
     kinds[0, crown:feet, spine - 2 : spine + 2] = kinds[0, crown + 4 : feet, spine - 4 : spine + 4] = MOVING
     is_taken = np.zeros(kinds.shape, bool)
     if is_hidden:
-        kinds[0, :, spine + 1 :], is_taken[0, :, spine + 1 :] = MOVING, True
+        nearer = np.s_[0, crown + 4 :, spine + 1 :]  # up to the shoulder
+        kinds[nearer], is_taken[nearer] = MOVING, True
     cell = 1 / (DOWN[1] - DOWN[0])
     fits = fit_windows(np.array([[len(ACROSS) / 2, len(DOWN) / 2, cell]]), kinds, is_taken)
     assert fits.places[0] == pytest.approx((spine, (crown + feet) / 2, feet - crown), abs=2.01 if is_hidden else 1.01)
