@@ -17,9 +17,10 @@ from gpufgt._plan.costs import Workload
 from gpufgt._stored import public
 from gpufgt._workloads import loop_workload
 from gpufgt.color.spaces import check_pixels, require_unit_range
-from gpufgt.video.camera import Camera
+from gpufgt.video.bars import Bars
+from gpufgt.video.camera import Camera, can_follow
 from gpufgt.video.camera_canvas import Canvas, row_stride
-from gpufgt.video.camera_maps import enlarged, enlargement, moved_boxes, nearest_affine
+from gpufgt.video.camera_maps import enlarged, enlargement, moved_boxes, nearest_affine, translation
 
 _LONGEST_SIDE = 16_384
 _MOST_FRAMES = 60_000  # the counts of still frames have 16 bits
@@ -61,7 +62,7 @@ class View(NamedTuple):
 
 @public(
     "gpufgt.video",
-    "_rules _interval _device _history _size _frames _newest _factor _camera _canvas",
+    "_rules _interval _device _history _size _frames _newest _factor _bars _camera _canvas",
     derived="_standing",
 )
 class BackgroundModel:
@@ -88,6 +89,7 @@ class BackgroundModel:
     _standing: _Boxes = ()
     # Until the first frame sets them, and in pickles that have none: full size, and a camera that has not moved.
     _factor = 1
+    _bars: Bars | None = None
     _camera: Camera | None = None
     _canvas: Canvas | None = None
 
@@ -165,11 +167,32 @@ class BackgroundModel:
                 view = self._observe(own.asarray(pixels), own)
             return view._replace(mask=device.asarray(view.mask))
 
+        boxes, self._standing = self._standing, ()
+        self._bars = self._bars or Bars()
+        if can_follow(size) and self._bars.look(pixels):
+            self._history = self._canvas = self._camera = None
+        top, left = self._bars.thickness
+        if not (top or left):
+            return self._view(pixels, protect, boxes, device)
+
+        inside, mask = self._bars.between(size), device.xp.zeros(size, bool)
+        protect = None if protect is None else device.xp.ascontiguousarray(device.asarray(protect, bool)[inside])
+        inwards = translation(-left, -top)
+        view = self._view(device.xp.ascontiguousarray(pixels[inside]), protect, moved_boxes(inwards, boxes), device)
+        mask[inside] = view.mask
+        motion = None if view.motion is None else view.motion @ inwards + [(0, 0, left), (0, 0, top)]
+        return View(mask, motion, view.is_modelled)
+
+    def _view(self, pixels: Array, protect: Array | None, boxes: _Boxes, device: Device) -> View:
+        """`_observe`, for the part of a frame that lies between its black bars."""
+        size = pixels.shape[0], pixels.shape[1]
         picture = pixels if self._factor == 1 else device.camera.shrink(pixels, self._factor)
         self._camera = self._camera or Camera()
-        step = self._camera.follow(picture, device)
+        backdrop = None
+        if self._history is not None and self._canvas is None:
+            backdrop = self._history.samples[:, self._newest, :, : picture.shape[1]].transpose(0, 2, 1)
+        step = self._camera.follow(picture, backdrop, device)
         motion = None if step is None else nearest_affine(enlarged(step, self._factor), size)
-        boxes, self._standing = self._standing, ()
         if self._camera.is_adrift or not self._camera.limits.are_kept:
             self._history = self._canvas = None
         if not self._camera.limits.are_kept:

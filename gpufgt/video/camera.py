@@ -40,10 +40,10 @@ class _Tuning(NamedTuple):
     Past the first agreement, the last shift is enough if hardly anything has stayed."""
     most_strain: float = 0.3
     """Nor may more than this share of the shift be `Fit.strain`, as when two people walk towards each other."""
-    blank_frames: int = 32
-    """For this long after a patch was flat, what it shows has walked in before a blank wall,"""
     whole_share: float = 0.5
-    """unless this share of all patches moves as one, as after a fade from black. It then also excuses any strain."""
+    """Any strain is excused if this share of all patches moves as one."""
+    stamped: tuple[float, float] = 0.4, 1.0
+    """If this share of all patches has moved as one, and this far, a few that stayed are a time stamp or a logo."""
     calm_shift: float = 0.08
     calm_frames: int = 8
     """A camera is at rest again once it has kept within that distance for this many frames."""
@@ -56,7 +56,7 @@ class _Tuning(NamedTuple):
 _TUNING = _Tuning()
 
 
-@stored("camera", "limits is_adrift _key _pose _age _calm _creep _is_fixed _is_lost _blank")
+@stored("camera", "limits is_adrift _key _pose _age _calm _creep _is_fixed _is_lost")
 class Camera:
     """Aligns each picture with a key frame, and not with the last one, so that small errors do not add up."""
 
@@ -68,15 +68,16 @@ class Camera:
         self._pose, self._age = np.eye(3), 0
         self._calm, self._creep = _TUNING.calm_frames, np.zeros(2)
         self._is_fixed = self._is_lost = False
-        self._blank: np.ndarray | int = 0
-        """For each patch of the full grid, for how many more frames it counts as a blank wall."""
 
     def move_to(self, device: Device) -> None:
         self._key = None if self._key is None else device.asarray(self._key)
 
-    def follow(self, picture: Array, device: Device) -> np.ndarray | None:
-        """The homography from the last picture to this one, or None if the camera kept still or nothing tells."""
-        if min(picture.shape[:2]) < _TUNING.least_side:
+    def follow(self, picture: Array, backdrop: Array | None, device: Device) -> np.ndarray | None:
+        """The homography from the last picture to this one, or None if the camera kept still or nothing tells.
+
+        `backdrop` is the picture without its foreground, if the camera has not moved since that was learned.
+        """
+        if not can_follow(picture.shape):
             return None
         factor = 2 if min(picture.shape[:2]) >= _TUNING.halved_side else 1
         size = picture.shape[0] // factor, picture.shape[1] // factor
@@ -88,24 +89,28 @@ class Camera:
             tries = [device.camera.match_patches(key, pyramid, size[0], depth, _grid(size, grid), at) for at in guesses]
             return Patches(_best_of(tries, device), pose)
 
+        def backdrop_fits() -> bool:
+            if backdrop is None:
+                return False
+            scene = device.camera.build_pyramid(device.xp.ascontiguousarray(backdrop), factor, levels)
+            matches = device.camera.match_patches(scene, pyramid, size[0], levels, _grid(size, _TUNING.grid), np.eye(3))
+            return _still_fits(Patches(to_host(matches), np.eye(3)))
+
         self._age += 1
-        moved, is_worn = (None, True) if key is None else self._align(search, levels, size)
+        moved, is_worn = (None, True) if key is None else self._align(search, backdrop_fits, levels, size)
         if is_worn:
             self._key, self._pose, self._age = pyramid, np.eye(3), 0
         return None if moved is None else enlarged(moved @ np.linalg.inv(pose), factor)
 
     def _align(
-        self, search: Callable[..., Patches], levels: int, size: tuple[int, int]
+        self, search: Callable[..., Patches], backdrop_fits: Callable[[], bool], levels: int, size: tuple[int, int]
     ) -> tuple[np.ndarray | None, bool]:
         """The new pose if the camera has moved, and whether the key frame is of no more use."""
         is_resting = self._calm >= _TUNING.calm_frames
         if not (self._is_fixed and _has_stayed(patches := search(1, _TUNING.glance), odds=1)):
             patches = search(levels, _TUNING.grid)
-            self._blank = np.where(patches.is_flat, _TUNING.blank_frames, np.maximum(self._blank - 1, 0))
-        else:
-            self._blank = 0
         self._is_fixed = is_resting and _has_stayed(patches, odds=1)
-        if self._is_fixed or (is_resting and _has_stayed(patches, _TUNING.rest_odds)):
+        if self._is_fixed or (is_resting and _has_stayed(patches, _TUNING.rest_odds) and not _is_stamped(patches)):
             return None, self._stay(patches.has_stayed, patches) or self._age >= _TUNING.key_frames[1]
 
         fit = _fit(patches)
@@ -113,22 +118,14 @@ class Camera:
             leap = _TUNING.leap * 2 ** (levels - 1)
             fit = _fit(patches := search(levels, _TUNING.grid, (0, 0), *product((-leap, leap), repeat=2)))
         is_old = self._age >= _TUNING.key_frames[0]
-        if fit is None or (is_resting and not self._ends_rest(fit, patches)):
+        has_moved = fit is not None and (not is_resting or _ends_rest(fit, patches))
+        # Someone near the camera may be all that the key frame has to go by.
+        if (has_moved or (fit is None and patches.is_plain)) and backdrop_fits():
+            self.limits.note_no_motion(is_resting=True, is_blurred=False)
+            return None, True
+        if fit is None or not has_moved:
             return None, self._stay(fit.pulls if fit else patches.has_stayed, patches) or is_old
         return fit.pose, self._move(fit, patches, size) or is_old
-
-    def _ends_rest(self, fit: Fit, patches: Patches) -> bool:
-        """Whether a motion is too large to be the wind's, and is not that of people before a blank wall."""
-        has_all_moved = patches.share(patches.has_stayed) < _TUNING.least_share / 2
-        agreement = 1 if has_all_moved and fit.agreement > _TUNING.rest_agreements[0] else fit.agreement
-        is_large = fit.shift > np.interp(agreement, _TUNING.rest_agreements, _TUNING.rest_shifts)
-        if not (is_large and (patches.spread(fit.pulls) > _TUNING.least_spread).all()):
-            return False
-        scenery = fit.pulls & (patches.is_found & (self._blank == 0))[patches.is_found]
-        is_rigid = fit.strain < _TUNING.most_strain * fit.shift
-        return patches.share(fit.pulls) > _TUNING.whole_share or (
-            is_rigid and patches.share(scenery) >= _TUNING.least_share
-        )
 
     def _stay(self, found_again: np.ndarray, patches: Patches) -> bool:
         """Take in a frame without a motion. Returns whether too little of the key frame is left."""
@@ -153,6 +150,11 @@ class Camera:
         is_spoilt = self.limits.note_motion(before, after, fit.agreement, is_new_key=self._age == 1)
         is_far = bool(np.abs(after - outline).max() > _TUNING.key_shift * max(size))
         return is_spoilt or is_far or patches.share(fit.pulls) < 2 * _TUNING.least_share
+
+
+def can_follow(size: tuple[int, ...]) -> bool:
+    """Whether a picture of this (height, width) is large enough to show the camera's motion."""
+    return min(size[:2]) >= _TUNING.least_side
 
 
 def _grid(size: tuple[int, int], most: tuple[int, int]) -> tuple[int, int]:
@@ -180,3 +182,29 @@ def _fit(patches: Patches) -> Fit | None:
     """The motion, if enough patches agree on one."""
     fit = patches.fit() if len(patches.places) else None
     return fit if fit and patches.share(fit.pulls) >= _TUNING.least_share else None
+
+
+def _ends_rest(fit: Fit, patches: Patches) -> bool:
+    """Whether a motion is too large to be the wind's, and too widespread and rigid to be that of people."""
+    has_all_moved = patches.share(patches.has_stayed) < _TUNING.least_share / 2
+    agreement = 1 if has_all_moved and fit.agreement > _TUNING.rest_agreements[0] else fit.agreement
+    is_large = fit.shift > np.interp(agreement, _TUNING.rest_agreements, _TUNING.rest_shifts)
+    is_rigid = fit.strain < _TUNING.most_strain * fit.shift or patches.share(fit.pulls) > _TUNING.whole_share
+    return bool(is_large and is_rigid and (patches.spread(fit.pulls) > _TUNING.least_spread).all())
+
+
+def _is_stamped(patches: Patches) -> bool:
+    """Whether the picture has moved behind a little writing, whose corners are sharper than the scene's."""
+    stayed, (share, shift) = patches.has_stayed, _TUNING.stamped
+    if patches.share(~stayed) < share or not (fit := _fit(patches)) or fit.shift < shift:
+        return False
+    return patches.share(fit.pulls & ~stayed) >= share and patches.share(stayed & ~fit.pulls) < _TUNING.least_share
+
+
+def _still_fits(patches: Patches) -> bool:
+    """Whether a background is blank or mostly in its place, and its own patches show no motion of the camera."""
+    stayed = patches.has_stayed
+    if patches.is_plain and patches.share(stayed) < patches.plain_share / 2:
+        return False
+    fit = _fit(patches)
+    return not (fit and _ends_rest(fit, patches) and patches.share(fit.pulls & ~stayed) >= _TUNING.least_share)

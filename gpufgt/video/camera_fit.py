@@ -61,10 +61,8 @@ class Patches:
 
     def __init__(self, matches: np.ndarray, guess: np.ndarray) -> None:
         self._every = every = Match(*matches.T)
-        self.is_flat = every.variance <= _TUNING.least_variance
-        self.is_found = (every.correlation > _TUNING.least_correlation) & ~self.is_flat
-        """Both are for all patches, and the other arrays for those that were found."""
-        found = matches[self.is_found].astype(float)
+        is_found = (every.correlation > _TUNING.least_correlation) & (every.variance > _TUNING.least_variance)
+        found = matches[is_found].astype(float)
         self._guess, self._guessed, self.places = guess, project(guess, found[:, :2]), found[:, 2:4]
         match = Match(*found.T)
         gradient = match.xx + match.yy + 1e-6
@@ -76,11 +74,16 @@ class Patches:
         self.has_stayed = self._squared(*(self.places - self._guessed).T) < 1
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the key frame shows enough that would have been found again, had the camera kept to it."""
+    def plain_share(self) -> float:
+        """How much of the key frame would have been found again, had the camera kept to it."""
         every = self._every
         is_smooth = every.xx + every.yy < _TUNING.plain_roughness * every.variance
-        return self.share(is_smooth & (every.variance > _TUNING.plain_variance)) > _TUNING.plain_share
+        return self.share(is_smooth & (every.variance > _TUNING.plain_variance))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether that is enough to be missed."""
+        return self.plain_share > _TUNING.plain_share
 
     def share(self, chosen: np.ndarray) -> float:
         """Of all patches, found or not."""

@@ -209,6 +209,21 @@ def test_masks_are_held_back_as_soon_as_a_camera_starts_to_walk():
     assert not any(view.mask.any() for view in views[25:])
 
 
+def test_someone_who_has_sat_down_at_a_webcam_does_not_move_it():
+    frames = np.full((50, *SIZE, 3), 200, np.uint8)
+    for index, frame in enumerate(frames[3:]):
+        top = max(HEIGHT - 4 - 4 * index, 55)
+        frame[top:] = window(40 + 3 * max(index - 42, 0), 4 * min(index + 3, 12))[top:]
+    assert all(view.motion is None and view.is_modelled for view in watch(frames))
+
+
+def test_a_pan_is_followed_behind_a_time_stamp():
+    frames = np.array([window(40 + 3 * index) // 2 + 60 for index in range(6)])
+    frames[:, -30:] = window()[-30:, :1]  # floorboards, which look still
+    frames[:, 2:8, 4:124] = 255 * (WALL[:6, :120, :1] > 130)
+    assert all(view.motion is not None for view in watch(frames)[1:])
+
+
 def test_a_large_frame_is_modelled_small_and_keeps_its_edges():
     frames = np.full((2, 1081, 1921, 3), 120, np.uint8)
     y, x = np.indices(frames.shape[1:3])
@@ -236,8 +251,9 @@ def test_a_gpu_waits_once_a_frame_and_matches_the_cpu(hostcuda):
         on_card = hostcuda.cupy.asarray(frame)
         hostcuda.reset_counters()
         mask = model.apply(on_card)
-        assert hostcuda.waits == [0, 1, 1, 2, 1, 1][index]  # A glance does not explain the first motion.
-        assert hostcuda.bytes_to_host < 9000 and hostcuda.bytes_to_device == 0
+        # Bars are looked for at first. A glance does not explain the first motion, and the background is asked too.
+        assert hostcuda.waits == [1, 1, 1, 3, 1, 1][index]
+        assert hostcuda.bytes_to_host < (12_000 if index == 3 else 6000) and hostcuda.bytes_to_device == 0
         launched.append(set(hostcuda.launched))
         assert np.count_nonzero(to_host(mask) != on_cpu.apply(frame)) <= 3
     assert launched[4] - launched[2] == {"steady", "restore_mask"}
