@@ -190,7 +190,8 @@ class BackgroundModel:
         self._camera = self._camera or Camera()
         backdrop = None
         if self._history is not None and self._canvas is None:
-            backdrop = self._history.samples[:, self._newest, :, : picture.shape[1]].transpose(0, 2, 1)
+            oldest = (self._newest + 1) % SLOTS  # the newest would have kept up with a camera that creeps
+            backdrop = self._history.samples[:, oldest, :, : picture.shape[1]].transpose(0, 2, 1)
         step = self._camera.follow(picture, backdrop, device)
         motion = None if step is None else nearest_affine(enlarged(step, self._factor), size)
         if self._camera.is_adrift or not self._camera.limits.are_kept:

@@ -94,6 +94,11 @@ def test_a_slow_zoom_and_a_creep_are_followed():
         assert max(view.mask.mean() for view in views) < 0.002
 
 
+def test_a_creep_is_noticed_though_the_background_keeps_up_with_it():
+    views = watch(warped(translation(40 + 0.02 * index, 40)) for index in range(30))
+    assert any(view.motion is not None for view in views)
+
+
 def test_someone_who_stands_outlasts_a_bump_and_the_camera_comes_to_rest():
     stood = window(person=True)
     views = watch([window()] * 20 + [stood] * 5 + [np.roll(stood, 11, axis=1)] * 20)
