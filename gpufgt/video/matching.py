@@ -90,7 +90,7 @@ class Matcher:
         bodies, is_cut = boxes.complete(found, is_upper, bodies_of(matched)), boxes.cuts[found].any(axis=1) | is_upper
         for match in zip(matched, bodies.tolist(), boxes.noise[found].tolist(), is_cut.tolist(), strict=True):
             _correct(*match, clock.now)
-        for _, y, height, _ in bodies[~is_cut & ~boxes.is_broad[found]].tolist():
+        for _, y, height, _ in bodies[~is_cut & ~boxes.is_weak[found]].tolist():
             perspective.note_person(y + height / 2, height)
 
         # Detectors often put a second, weaker box on someone whom they have found already,
@@ -104,10 +104,13 @@ class Matcher:
 
         rest, self._last_run = clock.now - self._last_run, clock.now
         is_sure = (ranks >= rules.sure_rank * min(rules.proof_seconds / rest, 1)) & (inside < rules.second_box)
-        at_once = ~boxes.is_weak & (is_sure | (clock.frames == 1))
+        at_once = (~boxes.is_weak & is_sure) | ((ranks >= rules.weak_rank) & (clock.frames == 1))
         evidence = np.minimum(rest * np.where(boxes.is_weak, rules.weak_weight, 1), rules.proof_seconds / 2)
         evidence[at_once] = rules.proof_seconds
-        return self._admit(boxes.strangers(free, perspective), evidence[free], clock)
+        bodies = boxes.strangers(free, perspective)
+        for body in np.flatnonzero(~boxes.cuts[free].any(axis=1)):
+            bodies[body, 3] = bodies[body, 2] * _usual(bodies[body, 3] / bodies[body, 2])
+        return self._admit(bodies, evidence[free], clock)
 
     def _admit(self, bodies: np.ndarray, evidence: np.ndarray, clock: Clock) -> list[Track]:
         """Tracks for those of the boxes left over that have now been found for long enough."""
@@ -126,7 +129,7 @@ class Matcher:
         rows = np.column_stack([bodies[:, :3], np.full(len(bodies), clock.now), evidence])
         self._waiting = np.concatenate([waiting[stays], rows[~proven]])
         return [
-            Track(Sighting(x, y, height, height * _usual(width / height)), velocities.get(index), clock.now, clock.tick)
+            Track(Sighting(x, y, height, width), velocities.get(index), clock.now, clock.tick)
             for index, (x, y, height, width) in enumerate(bodies.tolist())
             if proven[index]
         ]

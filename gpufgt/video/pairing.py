@@ -27,8 +27,8 @@ class Pairing(NamedTuple):
     """unless the distance costs less than this."""
     upper_height: float = 0.75
     """A broad box of less than this share of a track's height may hold its upper body,"""
-    upper_width: float = 1.4
-    """if their widths agree within this factor,"""
+    upper_width: tuple[float, float] = 0.5, 1.4
+    """if its width is between these shares of the track's,"""
     upper_cost: float = 4.0
     """at this cost."""
     shortlist: tuple[int, int] = 24, 12
@@ -77,7 +77,8 @@ def find_pairs(tracks: list[Track], boxes: Boxes, slack: Any = (0, 0, 0), among:
         people, found = among.people, among.boxes
     top, bottom, box_top, box_bottom = top[people], bottom[people], box_top[found], box_bottom[found]
     is_upper = boxes.is_broad[found] & (box_bottom - box_top < rules.upper_height * (bottom - top))
-    is_upper &= np.abs(np.log(boxes.rows[found, 2] / width[people])) < math.log(rules.upper_width)
+    widths = boxes.rows[found, 2] / width[people]
+    is_upper &= (rules.upper_width[0] < widths) & (widths < rules.upper_width[1])
     above, below = top - box_top, np.where(is_upper, 0, bottom - box_bottom)
     down = np.maximum(np.abs([(above + below) / 2, below - above]) - np.outer(slack[1:], height[people]), 0)
 

@@ -262,7 +262,10 @@ class PeopleSegmenter:
         learn(appearances, colors, marks, given.gap_weight)
         for track in tracks:
             track.sampled = self._clock.now
-        if not given.detector:
+        if given.detector:
+            for track in tracks:
+                track.measure_by_head(self._size[0])
+        else:
             for track, width in zip(tracks, measure_widths(appearances, marks), strict=True):
                 track.aspect += LEARNING.width_rate * (width - track.aspect)
 

@@ -44,6 +44,8 @@ class Doubling(NamedTuple):
     """and the worse is no child at the other's knee."""
     seconds: tuple[float, float] = 0.5, 1.5
     """After this long the worse is not shown, and after this long it is given up."""
+    aided_rate: float = 0.65
+    """That time runs this much slower with a detector, whose doubles are more often someone hidden."""
 
 
 class Recognition(NamedTuple):
@@ -146,8 +148,9 @@ class Roster:
             together = (np.abs(x[:, None] - x) < across * height) & (np.abs(y[:, None] - y) < down * height)
             weaker = together & (claim[:, None] < claim) & (height[:, None] > DOUBLING.least_height * height)
             doubles = {crowded[index] for index in np.flatnonzero(weaker.any(axis=1))}
+        gain = clock.tick * (DOUBLING.aided_rate if detected else 1)
         for track in self.present:
-            track.doubled = max(track.doubled + (clock.tick if track in doubles else -clock.tick), 0.0)
+            track.doubled = max(track.doubled + (gain if track in doubles else -clock.tick), 0.0)
 
 
 def _is_shown(track: Track, unseen: float, size: tuple[int, int]) -> bool:

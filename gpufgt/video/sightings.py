@@ -20,9 +20,11 @@ class Reading(NamedTuple):
     """A weak box has this many times the variance."""
     margin: float = 0.015
     """A side this near the frame's edge was cut by it. One further out is the detector's own guess."""
+    upper_aspect: float = 0.27
+    """The width, in whole heights, of a stranger whose stride is below the frame. Too large a one harms parts most."""
     width_pull: float = 0.5
     """How far, from 0 to 1, the width of a cut box moves the height that was expected."""
-    broad: float = 0.5
+    broad: float = 0.4
     """From this width on, a box may hold only the upper body of someone who is followed."""
     doubtful: float = 0.55
     """From this width on, it is weak whatever its score, since it may hold two people."""
@@ -79,12 +81,15 @@ class Boxes:
         """
         left, top, width, height = self.rows[which].T
         cut_left, cut_top, cut_right, cut_bottom = self.cuts[which].T
-        cut_across, cut_bottom = cut_left | cut_right, cut_bottom | is_upper
-        aspect = USUAL_ASPECT if expected is None else expected[:, 3] / expected[:, 2]
-        guess = width / aspect
-        if expected is not None:
-            guess = np.where(cut_across, np.maximum(guess, expected[:, 2]), guess)
+        cut_across = cut_left | cut_right
+        if expected is None:
+            aspect = np.where(cut_bottom, READING.upper_aspect, USUAL_ASPECT)
+            guess = width / aspect
+        else:
+            aspect = expected[:, 3] / expected[:, 2]
+            guess = np.maximum(width / aspect, expected[:, 2] * cut_across)
             guess = expected[:, 2] * (guess / expected[:, 2]) ** READING.width_pull
+        cut_bottom = cut_bottom | is_upper
         whole_height = np.where(cut_top | cut_bottom, np.maximum(guess, height), height)
         whole_width = np.where(cut_across, np.maximum(aspect * whole_height, width), width)
         x = np.where(cut_left & ~cut_right, left + width - whole_width / 2, left + whole_width / 2)

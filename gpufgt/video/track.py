@@ -10,6 +10,7 @@ from gpufgt._layouts import people as layout
 from gpufgt._stored import stored
 from gpufgt.video.appearance import Appearance
 from gpufgt.video.motion import WALKING_SPEED, Clock, Estimate, Perspective, move_point, zoom_of
+from gpufgt.video.parts import SEPARATORS
 
 USUAL_ASPECT = 0.36
 """The width of a walking person's box, in body heights."""
@@ -182,6 +183,17 @@ class Track:
     def is_standing_person(self, now: float, tick: float) -> bool:
         """Whether this keeps still, and either walked in or is a person by a detector's word."""
         return (self.walked_in or now - self.detected < WALKING.vouched_seconds) and self.is_still(tick)
+
+    def measure_by_head(self, rows: int) -> None:
+        """If the feet lie below a frame of so many rows, take the height that the head's size implies.
+
+        A box's width, which is all that a detector tells of that height, is a third less for someone seen side on.
+        """
+        (_, y, height), look = self.place, self.appearance
+        if (top := y - height / 2) > 0 and top + height > rows:
+            factor = max(look.neck / SEPARATORS[0], (rows - top) / height)
+            self.y.value, self.height.value = top + factor * height / 2, factor * height
+            self.aspect, look.neck = self.aspect / factor, look.neck / factor
 
     def is_due(self, now: float) -> bool:
         """Whether it is time to sample the colours again."""
