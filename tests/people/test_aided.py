@@ -59,15 +59,14 @@ def test_under_that_camera_a_resting_detector_gives_labels_that_keep_to_people(w
     assert len({person.identity for result in results for person in result.people}) <= len(true_people) + 1
 
 
-@pytest.mark.parametrize(("feet", "shown"), [(1.7, {1, 2}), (0.55, {2, 3})], ids=["legs cut off", "head cut off"])
-def test_someone_cut_off_by_the_frame_gets_the_parts_that_are_in_view(feet, shown):
-    height = 1.5 if feet > 1 else 0.8
-    scene = list(render([Walker(RED, height, [(0, 0.35, feet), (30, 0.6, feet)])], 16, SIZE))
-    frame, result = scene[-1], follow_sparsely(scene)[-1]
-    both = (frame.parts > 0) & (result.parts > 0)
-    assert both.sum() > 0.7 * np.count_nonzero(frame.parts)
-    assert np.mean(result.parts[both] == frame.parts[both]) > 0.8
-    assert {part for part in (1, 2, 3) if np.mean(result.parts[both] == part) > 0.1} == shown
+@pytest.mark.parametrize(("height", "feet"), [(1.5, 1.7), (0.8, 0.55)], ids=["legs cut off", "head cut off"])
+def test_someone_cut_off_by_the_frame_gets_the_parts_that_are_in_view(height, feet):
+    """Seen side on, the first is no broader than a whole body, so their height takes a second to settle."""
+    scene = list(render([Walker(RED, height, [(0, 0.35, feet), (30, 0.6, feet)])], 31, SIZE))
+    truth, parts = (np.array([each.parts for each in side[20:]]) for side in (scene, follow_sparsely(scene)))
+    both = (truth > 0) & (parts > 0)
+    assert both.sum() > 0.7 * np.count_nonzero(truth)
+    assert np.mean(parts[both] == truth[both]) > 0.85  # the parts of a whole body would get about half
 
 
 def test_someone_who_passes_behind_a_counter_keeps_their_identity_and_height():
