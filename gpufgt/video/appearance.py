@@ -47,6 +47,10 @@ class Learning(NamedTuple):
     """The narrowest that a silhouette is taken to be, and the widest at a girth of one."""
     width_rate: float = 0.2
     """The share by which a look moves the width of a track's box towards that, when no detector gives it."""
+    head: tuple[float, float] = 0.04, 0.15
+    """The head's width is measured between these heights,"""
+    usual_head: float = 0.13
+    """and is about this much from any side, with hair."""
     clear_lead: float = 2.0
     """The nats by which a blob must beat the surroundings at a pixel, for that to count as contrast."""
 
@@ -114,6 +118,13 @@ def measure_widths(people: Sequence[Appearance], marks: np.ndarray) -> list[floa
         person.girth += rules.girth_rate * (min(max(girth, 1.0), rules.most_girths[is_cut]) - person.girth)
     widths = np.maximum((own.sum(axis=1) > 1).sum(axis=1) / BODY, rules.widths[0])
     return np.minimum(widths, [rules.widths[1] * person.girth for person in people]).tolist()
+
+
+def measure_heads(marks: np.ndarray) -> list[float]:
+    """The width of the top of each silhouette, against that of a usual head."""
+    top, chin = (BODY_ROWS.start + round(down * BODY) for down in LEARNING.head)
+    widths = np.sort((marks[:, top:chin] == layout.FOREGROUND).sum(axis=2))
+    return (widths[:, widths.shape[1] // 2] / (LEARNING.usual_head * BODY)).tolist()
 
 
 def likenesses(newcomers: Sequence[Appearance], known: Sequence[Appearance]) -> np.ndarray:

@@ -87,23 +87,20 @@ class Matcher:
 
         people, found, is_upper, *_ = choose_pairs(tracks, boxes, near, means)
         matched = [tracks[person] for person in people]
-        bodies, is_cut = boxes.complete(found, is_upper, bodies_of(matched)), boxes.cuts[found].any(axis=1) | is_upper
-        for match in zip(matched, bodies.tolist(), boxes.noise[found].tolist(), is_cut.tolist(), strict=True):
-            _correct(*match, clock.now)
-        for _, y, height, _ in bodies[~is_cut & ~boxes.is_weak[found]].tolist():
-            perspective.note_person(y + height / 2, height)
+        _correct(matched, boxes, found, is_upper, clock.now)
+        for _, top, _, height in rows[
+            found[~(boxes.cuts[found].any(axis=1) | is_upper | boxes.is_weak[found])]
+        ].tolist():
+            perspective.note_person(top + height, height)
 
-        # Detectors often put a second, weaker box on someone whom they have found already,
-        inside = overlaps(rows, np.array([track.box for track in matched])).max(axis=1, initial=0)
-        free = ~boxes.is_weak | (inside < rules.second_box)
+        # Detectors often put a second, weaker box on someone whom they have found already.
+        is_alone = overlaps(rows, np.array([track.box for track in matched])).max(axis=1, initial=0) < rules.second_box
+        free = ~boxes.is_weak | is_alone
         free[found] = False
-        # and one box round two people who overlap.
-        known = np.array([track.box for track in tracks if clock.now - track.seen < rules.lately]).reshape(-1, 4)
-        is_alike = np.abs(np.log(known[:, 3]) - np.log(rows[free, 3:])) < rules.alike
-        free[free] = (overlaps(rows[free], known) * is_alike).sum(axis=1) < rules.second_box
+        free[free] = ~_are_groups(rows[free], [track for track in tracks if clock.now - track.seen < rules.lately])
 
         rest, self._last_run = clock.now - self._last_run, clock.now
-        is_sure = (ranks >= rules.sure_rank * min(rules.proof_seconds / rest, 1)) & (inside < rules.second_box)
+        is_sure = (ranks >= rules.sure_rank * min(rules.proof_seconds / rest, 1)) & is_alone
         at_once = (~boxes.is_weak & is_sure) | ((ranks >= rules.weak_rank) & (clock.frames == 1))
         evidence = np.minimum(rest * np.where(boxes.is_weak, rules.weak_weight, 1), rules.proof_seconds / 2)
         evidence[at_once] = rules.proof_seconds
@@ -139,13 +136,27 @@ def _usual(aspect: float) -> float:
     return aspect * min(max((USUAL_ASPECT / aspect) ** 0.5, 1 - MATCHING.aspect_pull), 1 + MATCHING.aspect_pull)
 
 
-def _correct(track: Track, body: list[float], variances: list[float], is_cut: bool, now: float) -> None:
-    """Take in a detection of this (x, y, height, width)."""
-    for axis, value, variance in zip((track.x, track.y, track.height), body[:3], variances, strict=True):
-        axis.observe(value, variance)
-    if not is_cut:
-        rest = now - max(track.detected, track.born)
-        rate = rest * max(MATCHING.aspect_rate, 1 / (now - track.born + rest)) * (1 - track.cover)
-        track.aspect += min(rate, 1 / 2) * (_usual(body[3] / body[2]) - track.aspect)
-    track.mark_seen(now)
-    track.detected = now
+def _correct(tracks: list[Track], boxes: Boxes, found: np.ndarray, is_upper: np.ndarray, now: float) -> None:
+    """Take in each track's box."""
+    bodies, cuts = boxes.complete(found, is_upper, bodies_of(tracks)), boxes.cuts[found]
+    open_ends, are_whole = (cuts[:, 3] | is_upper).astype(int) - cuts[:, 1], ~(cuts.any(axis=1) | is_upper)
+    columns = (column.tolist() for column in (bodies, boxes.noise[found], open_ends, are_whole))
+    for track, (x, y, height, width), variances, open_end, is_whole in zip(tracks, *columns, strict=True):
+        if open_end:  # The body grows at the end that is out of view. Filtering that would move the other end too.
+            track.y.value += open_end * (height - track.height.value) / 2
+            track.height.value = height
+        for axis, value, variance in zip((track.x, track.y, track.height), (x, y, height), variances, strict=True):
+            axis.observe(value, variance)
+        if is_whole:
+            rest = now - max(track.detected, track.born)
+            rate = rest * max(MATCHING.aspect_rate, 1 / (now - track.born + rest)) * (1 - track.cover)
+            track.aspect += min(rate, 1 / 2) * (_usual(width / height) - track.aspect)
+        track.mark_seen(now)
+        track.detected = now
+
+
+def _are_groups(rows: np.ndarray, tracks: list[Track]) -> np.ndarray:
+    """Whether people of about its size already fill each box. Detectors draw one round two people who overlap."""
+    known = np.array([track.box for track in tracks]).reshape(-1, 4)
+    is_alike = np.abs(np.log(known[:, 3]) - np.log(rows[:, 3:])) < MATCHING.alike
+    return (overlaps(rows, known) * is_alike).sum(axis=1) >= MATCHING.second_box

@@ -15,7 +15,7 @@ from gpufgt._eager import eager
 from gpufgt._layouts.people import Trust
 from gpufgt._stored import public
 from gpufgt.video import aided, unaided
-from gpufgt.video.appearance import LEARNING, Appearance, learn, measure_widths
+from gpufgt.video.appearance import LEARNING, Appearance, learn, measure_heads, measure_widths
 from gpufgt.video.arrivals import Arrivals
 from gpufgt.video.background import BackgroundModel, View, check_frame, video_workload
 from gpufgt.video.device_work import DeviceWork, reach_of
@@ -266,8 +266,11 @@ class PeopleSegmenter:
             for track in tracks:
                 track.measure_by_head(self._size[0])
         else:
-            for track, width in zip(tracks, measure_widths(appearances, marks), strict=True):
+            for track, width, head in zip(
+                tracks, measure_widths(appearances, marks), measure_heads(marks), strict=True
+            ):
                 track.aspect += LEARNING.width_rate * (width - track.aspect)
+                track.measure_by_head(self._size[0], head)
 
     def _due(self, shown: list[Track], given: _Help) -> list[Track]:
         """Whose colours to recapture: of those who are alone, or who were detected with no one in front."""

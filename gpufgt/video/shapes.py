@@ -59,7 +59,22 @@ class Sizes(NamedTuple):
     """The usual height is taken to be this share of the frame's until people are seen to be smaller."""
 
 
-SEARCH, SIZES = Search(), Sizes()
+class Headless(NamedTuple):
+    """When a shape that hangs from the frame's top is someone near. The template, which needs a head, misses them."""
+
+    least_rows: float = 0.4
+    """It covers this share of the frame's rows,"""
+    most_width: float = 0.9
+    """is at most this wide for its height, as in a full stride,"""
+    fills: tuple[float, float] = 0.1, 0.6
+    """and what moves in it fills between these shares of its box. More is a door or a van."""
+    in_view: float = 0.7
+    """The share of the body that it is taken to be."""
+    weight: float = 0.1
+    """Of its sighting."""
+
+
+SEARCH, SIZES, HEADLESS = Search(), Sizes(), Headless()
 
 
 class Findings(NamedTuple):
@@ -117,11 +132,14 @@ class Shapes:
         picked = rivals[stands][self._pick(fits.places[rivals[stands]])]
         picked = picked[~self._are_limbs(fits.places[picked])]
         rows = np.column_stack([fits.places, USUAL_ASPECT * heights, margins])[picked[margins[picked] > 0]]
+        if headless := self._find_headless():
+            x, height = np.array(headless)[:, [0, 2]].T
+            rows = rows[(np.abs(rows[:, :1] - x) > REACH.labels[0] * height).all(axis=1)]  # not their legs as well
         return Findings(
             Fits(*(field[:count] for field in fits)),
             penalties[:count],
             holds[stands].any(axis=0),
-            [Sighting(*row) for row in rows.tolist()],
+            headless + [Sighting(*row) for row in rows.tolist()],
             fits.places[picked[fits.scores[picked] > SEARCH.clear_score]].tolist(),
         )
 
@@ -169,6 +187,25 @@ class Shapes:
             if np.count_nonzero(cells := taken[box]) < SEARCH.most_overlap * cells.size:
                 cells[:] = picked[index] = True
         return picked
+
+    def _find_headless(self) -> list[Sighting]:
+        """Those whom the frame's top cuts off, and whom no track of their size explains."""
+        rules, kinds, found = HEADLESS, self._look.kinds, []
+        if not (kinds[0] == MOVING).any():
+            return []
+        numbers, _ = ndimage.label(self._look.mask)
+        regions = ndimage.find_objects(numbers)
+        for number in set(numbers[0].tolist()) - {0}:
+            region = regions[number - 1]
+            cells = (numbers[region] == number) & (kinds[region] == MOVING)
+            rows, columns = cells.shape
+            is_upright = rows > rules.least_rows * len(kinds) and columns < rules.most_width * rows
+            if is_upright and rules.fills[0] < cells.mean() < rules.fills[1]:
+                feet, claims = rows * self._step, self._claims[1:-1, 1:-1][region][cells]
+                if np.mean(claims > SEARCH.whole * feet) < SEARCH.most_overlap:
+                    x, height = (region[1].start + cells.nonzero()[1].mean() + 0.5) * self._step, feet / rules.in_view
+                    found.append(Sighting(float(x), feet - height / 2, height, USUAL_ASPECT * height, rules.weight))
+        return found
 
     def _are_limbs(self, places: np.ndarray) -> np.ndarray:
         """Whether each place is on a connected shape far taller than itself, and is too small for a person here."""

@@ -24,6 +24,8 @@ class Reading(NamedTuple):
     """The width, in whole heights, of a stranger whose stride is below the frame. Too large a one harms parts most."""
     width_pull: float = 0.5
     """How far, from 0 to 1, the width of a cut box moves the height that was expected."""
+    stride: float = 0.5
+    """The greatest width of a walker, in whole heights."""
     broad: float = 0.4
     """From this width on, a box may hold only the upper body of someone who is followed."""
     doubtful: float = 0.55
@@ -89,6 +91,8 @@ class Boxes:
             aspect = expected[:, 3] / expected[:, 2]
             guess = np.maximum(width / aspect, expected[:, 2] * cut_across)
             guess = expected[:, 2] * (guess / expected[:, 2]) ** READING.width_pull
+            # With the feet in view, the width swings with each stride, and only sets a least height.
+            guess = np.where(cut_bottom | is_upper, guess, np.maximum(expected[:, 2], width / READING.stride))
         cut_bottom = cut_bottom | is_upper
         whole_height = np.where(cut_top | cut_bottom, np.maximum(guess, height), height)
         whole_width = np.where(cut_across, np.maximum(aspect * whole_height, width), width)

@@ -184,14 +184,15 @@ class Track:
         """Whether this keeps still, and either walked in or is a person by a detector's word."""
         return (self.walked_in or now - self.detected < WALKING.vouched_seconds) and self.is_still(tick)
 
-    def measure_by_head(self, rows: int) -> None:
+    def measure_by_head(self, rows: int, head_width: float = 0.0) -> None:
         """If the feet lie below a frame of so many rows, take the height that the head's size implies.
 
-        A box's width, which is all that a detector tells of that height, is a third less for someone seen side on.
+        The size is the neck's place, or the `head_width` in a mask if that says more. A body's width would not do: it
+        is a third less from the side.
         """
         (_, y, height), look = self.place, self.appearance
-        if (top := y - height / 2) > 0 and top + height > rows:
-            factor = max(look.neck / SEPARATORS[0], (rows - top) / height)
+        if (top := y - height / 2) > 0 and top + _BOX_HEIGHT * height > rows:
+            factor = max(look.neck / SEPARATORS[0], head_width, (rows - top) / height)
             self.y.value, self.height.value = top + factor * height / 2, factor * height
             self.aspect, look.neck = self.aspect / factor, look.neck / factor
 

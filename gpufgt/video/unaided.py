@@ -142,7 +142,9 @@ def _judge(tracks: list[Track], found: Findings, look: Look, clock: Clock) -> li
             track.wholeness = min(track.wholeness + look.seconds * BELIEF.rate * margin, BELIEF.most)
         if known > BELIEF.least_known and not is_still:
             track.figure = min(max(track.figure + (1 if has_head else -1), -BELIEF.most_votes), BELIEF.most_votes)
-        if score > MEASURING.least_score and track.cover < MEASURING.most_cover:
+        # The template takes a head and shoulders for a whole body, so it measures no one whose feet are out of view.
+        has_feet = y + height / 2 < len(look.mask) * look.step
+        if has_feet and score > MEASURING.least_score and track.cover < MEASURING.most_cover:
             track.y.value += MEASURING.pull * (y - track.y.value)
             track.height.value += MEASURING.pull * (height - track.height.value)
         if score + penalty > MEASURING.teaching and shows_pace(track) and not is_still:

@@ -59,6 +59,16 @@ def test_someone_near_the_camera_is_one_person_and_their_arms_are_no_others(heig
     assert set(counts[20:]) == {1}
 
 
+@pytest.mark.parametrize(("height", "feet"), [(1.5, 1.65), (1.2, 0.85)], ids=["legs cut off", "head cut off"])
+def test_someone_cut_off_by_the_frame_is_found_with_the_parts_that_are_in_view(height, feet):
+    scene = list(render([Walker(GREEN, height, [(3, 1.2, feet), (50, 0.2, feet)])], 45, (135, 240)))
+    segmenter = PeopleSegmenter(fps=15, device="cpu")
+    results = [segmenter.process(frame.image) for frame in scene]
+    truth, parts = (np.array([each.parts for each in side[30:]]) for side in (scene, results))
+    assert {person.identity for result in results for person in result.people} == {1}
+    assert np.mean(parts[truth > 0] == truth[truth > 0]) > 0.9
+
+
 def test_the_outline_of_a_person_that_never_moves_is_no_one():
     picture = next(render([Walker(RED, 0.6, [(0, 0.5, 0.9), (1, 0.5, 0.9)])], 1, SIZE))
     segmenter, painted = PeopleSegmenter(fps=10, device="cpu"), picture.parts > 0
