@@ -34,6 +34,13 @@ def store_levels(typing: Any, array: Any, position: Any, value: Any) -> Any:
 
 
 @intrinsic
+def count_from(typing: Any, first: Any) -> Any:
+    """`first`, `first + 1` and so on."""
+    steps = ir.VectorType(ir.FloatType(), LANES)([float(lane) for lane in range(LANES)])
+    return operation(_FLOATS, (first,), lambda e: e.builder.fadd(e.vector(0, _FLOATS), steps))
+
+
+@intrinsic
 def divide(typing: Any, a: Any, b: Any) -> Any:
     """`a / b`, where `b` is a vector."""
     return operation(b, (a, b), lambda e: e.builder.fdiv(e.vector(0, b), e.values[1]))

@@ -18,7 +18,7 @@ from gpufgt._layouts import background as layout
 from gpufgt._layouts.background import DARK, KEPT, RELIT, SLOTS, SWAY_UNIT, WINDOW, History, Rules
 from gpufgt._threads import run_chunks
 
-_NODES_A_JOB = 4000
+_NODES_A_JOB = 2000
 _MARGIN = WINDOW // 2  # empty nodes around the sways, so that no window leaves them
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.background.exposure import measure_light, noise_since
 from gpufgt._cpu.jit import bare, frozen, inline
 from gpufgt._cpu.simd_pixels import LANES, all_at_least, divide, load_levels, square_root, store_levels
@@ -15,6 +15,7 @@ from gpufgt._layouts.background import BANDWIDTH_UNIT, CALM, CERTAIN, DARK, FORE
 from gpufgt._threads import run_chunks
 
 _PIXELS_A_JOB = 100_000
+_AGES = (0, 2), (2, 6), (6, SLOTS)  # The samples are tried in batches. The first ones settle most background.
 _NO_PROTECTION = frozen(np.zeros((0, 0), bool))
 
 
@@ -27,7 +28,8 @@ def find_foreground(frame: Array, history: History, rules: Rules, newest: int, p
     def weigh(top: int, end: int) -> None:
         planes, leeway = np.zeros((3, stride), np.uint8), np.empty(stride, np.float32)
         doubtful, squares = np.empty(stride // LANES, np.int64), np.empty((SLOTS - 1, 2, LANES), np.float32)
-        _weigh_evidence(frame, history, rules, newest, phase, top, end, planes, leeway, doubtful, squares)
+        staged = simd.aligned(SLOTS * 4 * LANES, np.dtype(np.float32), zeroed=False)
+        _weigh_evidence(frame, history, rules, newest, phase, top, end, planes, leeway, doubtful, squares, staged)
 
     def vote(top: int, end: int) -> None:
         _vote(
@@ -68,11 +70,11 @@ def _split_channels(row: np.ndarray, planes: np.ndarray) -> None:
 @inline
 def _lit(samples: np.ndarray, at: int, light: np.ndarray, slot: int, channel: int, seen: Any) -> Any:
     """One channel of a slot, in the present light. `at` is the pixels' position in slot 0, channel 0."""
-    level = load_levels(samples, at + (3 * slot + channel) * samples.shape[3])
+    level = load_levels(samples, at + 3 * slot * samples.shape[3] + channel * samples.shape[3])
     lit = simd.minimum(simd.fma(level, simd.item(light, 6 * slot + channel), DARK), 255 + DARK)
     if seen is None:
         return lit
-    return simd.where_less(level, layout.CLIPPED, lit, simd.maximum(lit, seen[channel]))
+    return simd.maximum(lit, simd.where_less(level, layout.CLIPPED, 0, seen[channel]))
 
 
 @inline
@@ -169,6 +171,7 @@ def _weigh_evidence(
     leeway: np.ndarray,
     doubtful: np.ndarray,
     squares: np.ndarray,
+    staged: np.ndarray,
 ) -> None:
     samples, bandwidths, light, evidence, still, anchors, _, _, _ = history
     stride = samples.shape[3]
@@ -199,18 +202,28 @@ def _weigh_evidence(
             per_lightness, per_chroma = divide(-0.5 / math.log(2), along), divide(-0.5 / math.log(2), across)
             # `unlit` is below 1 where the colour is a shadow or a highlight of some sample.
             per_shadow_chroma, unlit = per_chroma * (-2 * math.log(2) / rules.shadow_chroma), zero + 2
-            density, age = simd.where_less(simd.load(leeway, x), 0, zero, enough), 0
-            while age < SLOTS and not all_at_least(density, enough):
-                for slot in ((newest - age) & (SLOTS - 1), (newest - age - 1) & (SLOTS - 1)):
+            density = simd.where_less(simd.load(leeway, x), 0, zero, enough)
+            for start, stop in _AGES:
+                if all_at_least(density, enough):
+                    break
+                # The processor overlaps the turns of three short loops far better than those of one long one.
+                for age in range(start, stop):
+                    slot = (newest - age) & (SLOTS - 1)
                     for channel in range(3):  # the row below is likely to need the same samples
-                        simd.prefetch(samples, row + x + (3 * (SLOTS + slot) + channel) * stride)
-                    sample = lit_sample(samples, row + x, light, slot, colour)
+                        simd.prefetch(samples, row + x + 3 * slot * stride + (3 * SLOTS + channel) * stride)
+                    fours.store(staged, 4 * age * LANES, LANES, lit_sample(samples, row + x, light, slot, colour))
+                    simd.short_loop()
+                for age in range(start, stop):
+                    sample = fours.load(staged, 4 * age * LANES, LANES)
                     ratio, chroma = compare(colour, sample)
                     change = colour[3] - sample[3]
-                    density += simd.rough_exp2(change * change * per_lightness + chroma * per_chroma)
+                    simd.store(staged, 4 * age * LANES, change * change * per_lightness + chroma * per_chroma)
                     depth = simd.maximum(1 - ratio, 2 * ratio - 2) * (1 / rules.shadow_depth)
                     unlit = simd.minimum(unlit, simd.maximum(chroma * per_shadow_chroma, depth * depth))
-                age += 2
+                    simd.short_loop()
+                for age in range(start, stop):
+                    density += simd.rough_exp2(simd.load(staged, 4 * age * LANES))
+                    simd.short_loop()
 
             belief = divide(rules.even_odds - density, rules.even_odds + density) * ((ODDS + 1) / (ODDS - 1))
             belief = simd.maximum(simd.minimum(belief + 1, unlit), 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline, int64
-from gpufgt._cpu.simd_pixels import LANES, load_levels, store_levels
+from gpufgt._cpu.simd_pixels import LANES, count_from, load_levels, store_levels
 from gpufgt._layouts.background import History
 from gpufgt._layouts.camera import ALIKE, STALE
 from gpufgt._threads import run_chunks
@@ -41,7 +41,7 @@ def restore_mask(mask: np.ndarray, steadied: np.ndarray, frame: np.ndarray, to_c
         edge = np.empty((_TILE * _TILE + 1, 3), np.int64)
         _restore_mask(*arrays, to_canvas, first * _BLOCK, min(end * _BLOCK, len(out)), edge)
 
-    run_chunks(job, -(-len(out) // _BLOCK), 4 * _PIXELS_A_JOB // (_BLOCK * frame.shape[1]))
+    run_chunks(job, -(-len(out) // _BLOCK), 2 * _PIXELS_A_JOB // (_BLOCK * frame.shape[1]))
     return out
 
 
@@ -178,12 +178,14 @@ def _share_chosen(mask: np.ndarray, corner: tuple[int, int], steps: tuple[int, i
     height, width = mask.shape
     left, right = _span(corner[0], steps[0] * (side - 1), steps[1] * (side - 1), width)
     top, bottom = _span(corner[1], steps[2] * (side - 1), steps[3] * (side - 1), height)
-    ones, read = simd.splat(load_levels(mask, 0), 0), 0
+    ones = read = simd.splat(load_levels(mask, 0), 0)
     for x in range(left, right + 1, LANES):
+        first = min(x, width - LANES)
+        wanted = simd.where_less(count_from(first), right + 1, 1, 0)
         for y in range(top, bottom + 1):
-            ones, read = ones + load_levels(mask, y * width + min(x, width - LANES)), read + LANES
+            ones, read = simd.fma(load_levels(mask, y * width + first), wanted, ones), read + wanted
             simd.short_loop()
-    return simd.total(ones) / read
+    return simd.total(ones) / simd.total(read)
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
-from gpufgt._cpu.jit import bare, inline
+from gpufgt._cpu.jit import bare, inline, int64
 from gpufgt._cpu.people.vectors import LANES, as_bits, divide, load_colors, log, where_equal
 from gpufgt._cpu.recycling import allocate
 from gpufgt._layouts import people as layout
@@ -23,9 +23,9 @@ def evaluate_windows(colors: Array, samples: Array) -> Array:
     likelihoods = allocate(len(colors) * DENSITIES * _CELLS, np.float32).reshape(-1, DENSITIES, ROWS, COLUMNS)
 
     def job(start: int, stop: int) -> None:
-        keys, slots, firsts = np.empty(_CELLS, np.int32), np.empty(_CELLS, np.uint16), np.empty(2**_HASH_BITS, "H")
+        keys, slots, latest = np.empty(_CELLS, np.int32), np.empty(_CELLS, np.uint16), np.empty(2**_HASH_BITS, "H")
         palette = np.zeros(_ROOM, np.int32), np.empty((3, _ROOM), np.float32), np.empty((DENSITIES, _ROOM), np.float32)
-        _evaluate(colors[start:stop], samples[start:stop], likelihoods[start:stop], keys, slots, firsts, *palette)
+        _evaluate(colors[start:stop], samples[start:stop], likelihoods[start:stop], keys, slots, latest, *palette)
 
     run_chunks(job, len(colors), min(max(len(colors) // 4, _PEOPLE_A_JOB[0]), _PEOPLE_A_JOB[1]))
     return likelihoods
@@ -38,7 +38,7 @@ def _evaluate(
     likelihoods: Array,
     keys: Array,
     slots: Array,
-    firsts: Array,
+    latest: Array,
     distinct: Array,
     positions: Array,
     values: Array,
@@ -46,7 +46,7 @@ def _evaluate(
     for person in range(len(colors)):
         for cell in range(0, _CELLS, LANES):
             simd.store(keys, cell, _round_colors(colors, 3 * (person * _CELLS + cell)))
-        count = _list_distinct(keys, slots, firsts, distinct)
+        count = _list_distinct(keys, slots, latest, distinct)
         for axis in range(3):
             grey, step = np.float32(layout.GREY_LEVELS[axis]), np.float32(layout.LEVEL_STEPS[axis])
             for slot in range(count + 2 * LANES):
@@ -55,10 +55,8 @@ def _evaluate(
         for density in range(DENSITIES):
             for slot in range(0, count, 2 * LANES):
                 _sum_terms(positions, slot, samples, person * DENSITIES + density, values, density * _ROOM + slot)
-        for cell in range(_CELLS):
-            slot = simd.item(slots, cell)
-            for density in range(DENSITIES):
-                value = simd.item(values, density * _ROOM + slot)
+            for cell in range(_CELLS):
+                value = simd.item(values, density * _ROOM + simd.item(slots, cell))
                 simd.put(likelihoods, (person * DENSITIES + density) * _CELLS + cell, value)
 
 
@@ -75,22 +73,20 @@ def _round_colors(colors: Array, at: int) -> Any:
 
 
 @inline
-def _list_distinct(keys: Array, slots: Array, firsts: Array, distinct: Array) -> int:
+def _list_distinct(keys: Array, slots: Array, latest: Array, distinct: Array) -> int:
     """List the distinct `keys`, give each cell its slot in that list, and return its length.
 
-    A cell shares the slot of the first cell with its hash. A clash only lists a key again, so nothing probes.
+    `latest` holds the slot that each hash was last given, or rubbish. A clash only lists a key again.
     """
-    for cell in range(_CELLS - 1, -1, -1):
-        simd.put(firsts, _hash(simd.item(keys, cell)), cell)
     count = 0
     for cell in range(_CELLS):
         key = simd.item(keys, cell)
-        first = np.int64(simd.item(firsts, _hash(key)))
-        first += (cell - first) * (simd.item(keys, first) != key)
-        simd.put(distinct, count, key)
-        simd.put(slots, cell, count)
-        simd.put(slots, cell, simd.item(slots, first))
-        count += first == cell
+        slot = int64(simd.item(latest, _hash(key)))
+        if slot >= count or simd.item(distinct, slot) != key:
+            slot, count = count, count + 1
+            simd.put(distinct, slot, key)
+            simd.put(latest, _hash(key), slot)
+        simd.put(slots, cell, slot)
     return count
 
 

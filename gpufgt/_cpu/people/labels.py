@@ -8,18 +8,9 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.people.vectors import (
-    LANES,
-    absolute,
-    all_negative,
-    clamp,
-    count_from,
-    load_bytes,
-    log,
-    store_bytes,
-    where_equal,
-)
+from gpufgt._cpu.people.vectors import LANES, absolute, all_negative, clamp, load_bytes, log, store_bytes, where_equal
 from gpufgt._cpu.recycling import allocate
+from gpufgt._cpu.simd_pixels import count_from
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, DECISIVE, ROWS, BodyWindows, Trust
 from gpufgt._threads import run_chunks

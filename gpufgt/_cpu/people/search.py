@@ -8,7 +8,8 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, inline
-from gpufgt._cpu.people.vectors import LANES, absolute, clamp, count_from, load_bytes, where_equal
+from gpufgt._cpu.people.vectors import LANES, absolute, clamp, load_bytes, where_equal
+from gpufgt._cpu.simd_pixels import count_from
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, REACH_HEIGHT, REACH_X, REACH_Y, ROWS, Trust
 from gpufgt._threads import run_chunks

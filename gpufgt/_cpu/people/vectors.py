@@ -19,13 +19,6 @@ def _constant(number: float) -> Any:
 
 
 @intrinsic
-def count_from(typing: Any, first: Any) -> Any:
-    """`first`, `first + 1` and so on."""
-    steps = ir.VectorType(ir.FloatType(), LANES)([float(lane) for lane in range(LANES)])
-    return operation(_FLOATS, (first,), lambda e: e.builder.fadd(e.vector(0, _FLOATS), steps))
-
-
-@intrinsic
 def load_bytes(typing: Any, array: Any, position: Any) -> Any:
     """The values of a uint8 array from `position` on."""
 

@@ -9,6 +9,7 @@ from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen
 from gpufgt._cpu.people.search import cell_index
 from gpufgt._cpu.recycling import allocate
+from gpufgt._cpu.simd_pixels import load_levels, store_levels
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, ROWS, BodyWindows
 from gpufgt._threads import run_chunks
@@ -69,11 +70,17 @@ def _cut_windows(
             for c in range(0, COLUMNS, max(int(_PIXELS_A_LINE / cell), 1)):
                 simd.prefetch(frame, 3 * (ahead + simd.item(columns, c)))
                 simd.prefetch(mask, ahead + simd.item(columns, c))
-            for c in range(COLUMNS):
-                pixel = row * width + simd.item(columns, c)
-                simd.put(marks, slot + c, layout.FOREGROUND if simd.item(mask, pixel) else layout.BACKGROUND)
+            # One copy of eight bytes is quicker than three of one, where there is room for the other five.
+            roomy = COLUMNS - 2 if row < height - 2 else 0
+            for c in range(roomy):
+                store_levels(colors, 3 * (slot + c), load_levels(frame, 3 * (row * width + simd.item(columns, c))))
+            for c in range(roomy, COLUMNS):
                 for channel in range(3):
-                    simd.put(colors, 3 * (slot + c) + channel, simd.item(frame, 3 * pixel + channel))
+                    level = simd.item(frame, 3 * (row * width + simd.item(columns, c)) + channel)
+                    simd.put(colors, 3 * (slot + c) + channel, level)
+            for c in range(COLUMNS):
+                is_set = simd.item(mask, row * width + simd.item(columns, c))
+                simd.put(marks, slot + c, layout.FOREGROUND if is_set else layout.BACKGROUND)
             for c in range(COLUMNS if len(wanted) else 0):
                 if marks[person, r, c] == layout.FOREGROUND and identities[row, columns[c]] != wanted[person]:
                     marks[person, r, c] = layout.SOMEONE_ELSE
