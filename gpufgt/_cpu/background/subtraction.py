@@ -74,7 +74,9 @@ def _lit(samples: np.ndarray, at: int, light: np.ndarray, slot: int, channel: in
     lit = simd.minimum(simd.fma(level, simd.item(light, 6 * slot + channel), DARK), 255 + DARK)
     if seen is None:
         return lit
-    return simd.maximum(lit, simd.where_less(level, layout.CLIPPED, 0, seen[channel]))
+    # Above every colour if the level is clipped, and else negative. LLVM would compare bytes, in twice the steps.
+    ceiling = simd.fma(level, 1024, 512 - 1024 * layout.CLIPPED)
+    return simd.maximum(lit, simd.minimum(seen[channel], ceiling))
 
 
 @inline

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpufgt._arrays import Array
-from gpufgt._cpu import simd
+from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, inline, int64
-from gpufgt._cpu.people.vectors import LANES, as_bits, divide, load_colors, log, where_equal
+from gpufgt._cpu.people.vectors import LANES, as_bits, divide, load_colors, log, look_up, where_equal
 from gpufgt._cpu.recycling import allocate
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, DENSITIES, LEVELS, ROWS, SAMPLES
@@ -55,9 +55,8 @@ def _evaluate(
         for density in range(DENSITIES):
             for slot in range(0, count, 2 * LANES):
                 _sum_terms(positions, slot, samples, person * DENSITIES + density, values, density * _ROOM + slot)
-            for cell in range(_CELLS):
-                value = simd.item(values, density * _ROOM + simd.item(slots, cell))
-                simd.put(likelihoods, (person * DENSITIES + density) * _CELLS + cell, value)
+        for cell in range(0, _CELLS, LANES):
+            fours.store(likelihoods, person * DENSITIES * _CELLS + cell, _CELLS, look_up(values, _ROOM, slots, cell))
 
 
 @inline

@@ -42,6 +42,23 @@ def load_colors(typing: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def look_up(typing: Any, table: Any, stride: Any, slots: Any, position: Any) -> Any:
+    """A vector from each of the four rows of `table`, which lie `stride` apart, at the `slots` from `position` on."""
+    result = types.UniTuple(_FLOATS, 4)
+
+    def emit(e: Emitter) -> Any:
+        build, stride, rows = e.builder, e.integer(1), [_constant(0)] * 4
+        for lane in range(LANES):
+            at = build.zext(build.load(e.address(2, build.add(e.integer(3), stride.type(lane)))), stride.type)
+            for row in range(4):
+                rows[row] = build.insert_element(rows[row], build.load(e.address(0, at)), _INTEGERS.element(lane))
+                at = build.add(at, stride)
+        return e.context.make_tuple(build, result, rows)
+
+    return operation(result, (table, stride, slots, position), emit)
+
+
+@intrinsic
 def store_bytes(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write the whole parts of lanes from 0 to 255 into a uint8 array."""
 
