@@ -129,9 +129,9 @@ class BackgroundModel:
     def is_modelled(self) -> bool:
         """False if the camera moved so that the last frame had no background, and so an empty mask.
 
-        That is the case while it is carried along, or pans or zooms fast. The model starts again when it rests.
+        That is the case while it is carried along, or seems to be, or pans or zooms fast. That ends when it rests.
         """
-        return self._camera is None or self._camera.limits.are_kept
+        return self._camera is None or self._camera.limits.allow_a_mask
 
     @eager
     def apply(self, frame: Any, *, protect: Any = None) -> Any:
@@ -205,7 +205,7 @@ class BackgroundModel:
             self._canvas = self._canvas or Canvas(picture.shape[:2], device)
             self._history = self._canvas.move(step, self._history, device)
         mask = self._subtract(pixels, picture, protect, boxes, self._history, device)
-        return View(device.xp.zeros(size, bool) if self._camera.limits.is_wary else mask, motion, True)
+        return View(mask if self.is_modelled else device.xp.zeros(size, bool), motion, self.is_modelled)
 
     def _subtract(
         self, frame: Array, picture: Array, protect: Array | None, boxes: _Boxes, history: History, device: Device

@@ -44,13 +44,18 @@ class _Tuning(NamedTuple):
     """Any strain is excused if this share of all patches moves as one."""
     stamped: tuple[float, float] = 0.4, 1.0
     """If this share of all patches has moved as one, and this far, a few that stayed are a time stamp or a logo."""
+    looming: tuple[float, float, float] = 0.3, 0.8, 0.25
+    """Those that stayed are a dashboard if this share of all has moved as one, with this share of the deviation of all
+    patches across, and this much `Fit.growth`."""
     calm_shift: float = 0.08
     calm_frames: int = 8
     """A camera is at rest again once it has kept within that distance for this many frames."""
     key_frames: tuple[int, int] = (16, 64)
     """The key frame is replaced at the first age; or at the second while most stays put, so that a creep shows."""
     key_shift: float = 0.03
-    """It is also replaced when a corner has moved by this share of the longer side."""
+    """It is also replaced when a corner has moved by this share of the longer side,"""
+    key_growth: float = 0.03
+    """or the picture has grown or shrunk by this share, since patches are only shifted."""
 
 
 _TUNING = _Tuning()
@@ -111,6 +116,9 @@ class Camera:
             patches = search(levels, _TUNING.grid)
         self._is_fixed = is_resting and _has_stayed(patches, odds=1)
         if self._is_fixed or (is_resting and _has_stayed(patches, _TUNING.rest_odds) and not _is_stamped(patches)):
+            if _looms(patches) and not backdrop_fits():
+                self.limits.note_no_motion(is_resting=True, is_troubled=True)
+                return None, True
             return None, self._stay(patches.has_stayed, patches) or self._age >= _TUNING.key_frames[1]
 
         fit = _fit(patches)
@@ -121,7 +129,7 @@ class Camera:
         has_moved = fit is not None and (not is_resting or _ends_rest(fit, patches))
         # Someone near the camera may be all that the key frame has to go by.
         if (has_moved or (fit is None and patches.is_plain)) and backdrop_fits():
-            self.limits.note_no_motion(is_resting=True, is_blurred=False)
+            self.limits.note_no_motion(is_resting=True, is_troubled=False)
             return None, True
         if fit is None or not has_moved:
             return None, self._stay(fit.pulls if fit else patches.has_stayed, patches) or is_old
@@ -135,20 +143,22 @@ class Camera:
         is_resting, has_vanished = self._calm >= _TUNING.calm_frames, self._is_lost and patches.is_plain
         self.is_adrift = has_vanished and not is_resting
         # After a cut, the next frame is found again.
-        self.limits.note_no_motion(is_resting=is_resting, is_blurred=was_lost and has_vanished)
+        self.limits.note_no_motion(is_resting=is_resting, is_troubled=was_lost and has_vanished)
         return self._is_lost or (self._age > 1 and share < 2 * _TUNING.least_share)
 
     def _move(self, fit: Fit, patches: Patches, size: tuple[int, int]) -> bool:
         """The same for a frame with one."""
         outline = corners(size)
         before, after = project(self._pose, outline), project(fit.pose, outline)
+        motion = fit.pose @ np.linalg.inv(self._pose)
         self._pose, self._is_lost, self.is_adrift = fit.pose, False, False
         self._calm, self._creep = self._calm + 1, self._creep + (after - before).mean(axis=0)
         if max(fit.shift, *np.abs(self._creep)) > _TUNING.calm_shift:
             self._calm, self._creep = 0, np.zeros(2)
         # With an old key frame the fit would cling to what is far away, and hide that the camera advances.
-        is_spoilt = self.limits.note_motion(before, after, fit.agreement, is_new_key=self._age == 1)
+        is_spoilt = self.limits.note_motion(motion, outline, fit, is_new_key=self._age == 1)
         is_far = bool(np.abs(after - outline).max() > _TUNING.key_shift * max(size))
+        is_far |= bool(abs(np.log(after.std(axis=0) / outline.std(axis=0)).mean()) > _TUNING.key_growth)
         return is_spoilt or is_far or patches.share(fit.pulls) < 2 * _TUNING.least_share
 
 
@@ -199,6 +209,18 @@ def _is_stamped(patches: Patches) -> bool:
     if patches.share(~stayed) < share or not (fit := _fit(patches)) or fit.shift < shift:
         return False
     return patches.share(fit.pulls & ~stayed) >= share and patches.share(stayed & ~fit.pulls) < _TUNING.least_share
+
+
+def _looms(patches: Patches) -> bool:
+    """Whether all but what has stayed draws nearer, or recedes, as the road does beyond a dashboard."""
+    moved, (share, spread, growth) = ~patches.has_stayed, _TUNING.looming
+    if patches.share(moved) < share or patches.share(moved & patches.is_rigid) < share / 2:
+        return False
+    fit = (beyond := patches.only(moved)).fit()
+    if beyond.share(fit.pulls) < share or beyond.spread(fit.pulls)[0] < spread or fit.growth < max(growth, fit.strain):
+        return False
+    # The middle of a zoom stays too, but in keeping with the rest.
+    return patches.share(~moved & ~patches.agree_with(fit.pose)) >= _TUNING.least_share
 
 
 def _still_fits(patches: Patches) -> bool:

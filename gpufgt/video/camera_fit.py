@@ -29,6 +29,10 @@ class _Tuning(NamedTuple):
     """Patches pull on the fit from up to this many tolerances away."""
     near: float = 2.0
     """A patch that is farther from the fit is on something that moves, and says nothing about parallax."""
+    rigid_correlation: float = 0.98
+    """From this on a patch has kept its look, as things do and people who walk do not."""
+    rigid_spread: float = 0.6
+    """Such patches are scenery, and not one vehicle, if they have this share of the deviation of all, across."""
     trials: int = 64
     """Pairs of patches, each of which proposes a shift, a turn and a zoom."""
     rounds: int = 4
@@ -51,6 +55,10 @@ class Fit(NamedTuple):
     """How far the pose moves those that pull from where they were guessed, as a root mean square."""
     strain: float
     """How much of that comes from stretching or shearing the picture, which a camera hardly does."""
+    growth: float
+    """How much of it comes from enlarging or shrinking the picture."""
+    slip: float
+    """The share of the found patches that are scenery, and yet do not agree with the pose."""
 
 
 class Patches:
@@ -60,9 +68,9 @@ class Patches:
     """
 
     def __init__(self, matches: np.ndarray, guess: np.ndarray) -> None:
-        self._every = every = Match(*matches.T)
+        self._matches, self._every = matches, (every := Match(*matches.T))
         is_found = (every.correlation > _TUNING.least_correlation) & (every.variance > _TUNING.least_variance)
-        found = matches[is_found].astype(float)
+        self._found, found = is_found, matches[is_found].astype(float)
         self._guess, self._guessed, self.places = guess, project(guess, found[:, :2]), found[:, 2:4]
         match = Match(*found.T)
         gradient = match.xx + match.yy + 1e-6
@@ -71,6 +79,7 @@ class Patches:
         self._sharpness = scale * gradient  # one over the square of the tolerance
         self.sharp_corners = self._sharpness * (match.xx * match.yy - match.xy**2) / gradient**2
         """Weights, which are 0 on a straight edge and greatest where a patch has steep gradients in all directions."""
+        self.is_rigid = match.correlation > _TUNING.rigid_correlation
         self.has_stayed = self._squared(*(self.places - self._guessed).T) < 1
 
     @property
@@ -92,6 +101,16 @@ class Patches:
     def spread(self, chosen: np.ndarray) -> np.ndarray:
         """The deviations of some found patches, across and down, over those of all."""
         return self.places[chosen].std(axis=0) / np.std(self._every[:2], axis=1)
+
+    def agree_with(self, pose: np.ndarray) -> np.ndarray:
+        """Which found patches lie where a homography from the key frame puts them."""
+        return self._squared(*(self.places - project(pose @ np.linalg.inv(self._guess), self._guessed)).T) < 1
+
+    def only(self, chosen: np.ndarray) -> "Patches":
+        """As if no others had been found."""
+        matches = self._matches.copy()
+        Match(*matches.T).correlation[np.flatnonzero(self._found)[~chosen]] = -1
+        return Patches(matches, self._guess)
 
     def fit(self) -> Fit:
         """The best of the trials (Fischler and Bolles, 1981), refined into a homography with Tukey's weights."""
@@ -126,7 +145,9 @@ class Patches:
         change = from_units @ (np.eye(3) + np.append(parameters, 0).reshape(3, 3) / unit) @ np.linalg.inv(from_units)
         agreement, shift = agrees.sum() / max(is_near.sum(), 1), np.sqrt(shifts.sum() / max(len(shifts), 1))
         strain = np.hypot(parameters[0] - parameters[4], parameters[1] + parameters[3]) / 2
-        return Fit(change @ self._guess, pulls, float(agreement), float(shift), float(strain))
+        growth, slipped = abs(parameters[0] + parameters[4]) / 2, self.is_rigid & ~agrees
+        slip = slipped.mean() if slipped.any() and self.spread(slipped)[0] > _TUNING.rigid_spread else 0
+        return Fit(change @ self._guess, pulls, *map(float, (agreement, shift, strain, growth, slip)))
 
     def _trials(self, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Rows of parameters, from pairs of the better half of the patches. The first is that of no motion."""

@@ -210,8 +210,36 @@ def test_a_camera_that_walks_invents_no_one(order):
 def test_masks_are_held_back_as_soon_as_a_camera_starts_to_walk():
     frames = [frame.image for frame in film(replace(STREETS["walking"], people=0, wobble=0), 16, (90, 160))]
     views = watch(frames[:1] * 20 + frames)
-    assert views[25].is_modelled and not views[-1].is_modelled
-    assert not any(view.mask.any() for view in views[25:])
+    assert views[19].is_modelled
+    assert not any(view.is_modelled or view.mask.any() for view in views[25:])
+
+
+def test_a_camera_that_turns_before_a_crowd_does_not_seem_to_advance():
+    views = watch(frame.image for frame in film(replace(STREETS["crowd"], pan=0.2), 40, (135, 240)))
+    assert all(view.is_modelled for view in views)
+
+
+def test_a_slow_move_sideways_ends_the_background_before_a_post_is_found():
+    def shoot(travel):
+        y, x = np.indices(SIZE, float)
+        nearness = 0.5 + np.maximum(y - 45, 0) / 40
+        nearness[25:80][np.abs(x[25:80] + 1.4 * travel - 80) < 8] = 1.4
+        at = [40 + y + 60 * (nearness == 1.4), 40 + x + travel * nearness]
+        return np.dstack([ndimage.map_coordinates(WALL[..., channel], at, order=1) for channel in range(3)])
+
+    segmenter = PeopleSegmenter(fps=25)
+    results = [segmenter.process(shoot(0.15 * max(index - 16, 0))) for index in range(60)]
+    assert not any(result.people for result in results)
+    assert all(result.problem for result in results[45:])
+
+
+@pytest.mark.parametrize("has_dashboard", [True, False])
+def test_a_picture_that_grows_beyond_a_dashboard_is_travel_and_no_zoom(has_dashboard):
+    zooms = (np.diag([0.995**index, 0.995**index, 1]) for index in range(12))
+    frames = np.array([warped(translation(104, 70) @ zoom @ translation(-64, -30)) for zoom in zooms])
+    if has_dashboard:
+        frames[:, -32:] = window(300)[-32:]
+    assert all(view.is_modelled != has_dashboard for view in watch(frames)[8:])
 
 
 def test_someone_who_has_sat_down_at_a_webcam_does_not_move_it():
