@@ -15,10 +15,10 @@ import numpy as np
 
 try:
     import av
-    import cv2
 
     from gpufgt.video.footage.decoding import open_video
     from gpufgt.video.footage.pictures import is_stack, open_folder, open_stack
+    from gpufgt.video.footage.yuv import BT_601, to_nv12
 except ModuleNotFoundError as error:
     raise ImportError('video files need an extra: run pip install ".[video]" in a clone of gpufgt') from error
 
@@ -32,7 +32,6 @@ _LONGEST_PAUSE_SECONDS = 3600  # an MP4 file counts the ticks between two frames
 _ENCODER = {
     "preset": "superfast",
     "bf": "0",  # with B-frames, a file of uneven times would state a wrong length
-    "colorspace": "smpte170m",  # BT.601, as in `_to_yuv`; unless told, players take a large picture for BT.709
 }
 _LARGE_PIXELS = 1280 * 720  # beyond this, those settings would keep two cores from real time
 _LARGE_ENCODER = _ENCODER | {
@@ -40,9 +39,6 @@ _LARGE_ENCODER = _ENCODER | {
     "qp": "26",  # a fixed quantiser needs no look at the frame beforehand, which would cost a quarter of the time
     "deblock": "0,0",  # the preset turns this filter off, which saves next to no time
 }
-# From (R, G, B, 1) to BT.601's (Y, Cb, Cr).
-_TO_YUV = np.array([[65.481, 128.553, 24.966, 0], [-37.797, -74.203, 112, 0], [112, -93.786, -18.214, 0]]) / 255
-_TO_YUV[:, 3] = 16, 128, 128
 
 
 class DamagedFootageError(ValueError):
@@ -129,12 +125,18 @@ class VideoWriter:
     """A context that writes RGB frames of `size`, which is `(height, width)`, to an H.264 file.
 
     `aspect` is a pixel's width over its height. Players need even sizes, so an odd height or width gains a copy of
-    its last row or column.
+    its last row or column. `standard` is the matrix from RGB to the file's colours.
     """
 
     def __init__(
-        self, path: str | PathLike[str], size: tuple[int, int], rate: Fraction | float, aspect: Fraction = Fraction(1)
+        self,
+        path: str | PathLike[str],
+        size: tuple[int, int],
+        rate: Fraction | float,
+        aspect: Fraction = Fraction(1),
+        standard: str = BT_601,
     ) -> None:
+        self.standard = standard
         rate = Fraction(rate).limit_denominator(1001)
         self._step = float(1 / rate)
         self._ticks = rate.numerator * math.ceil(_TICKS_A_SECOND / rate.numerator)  # a whole number to a frame
@@ -143,23 +145,22 @@ class VideoWriter:
         # An absolute path keeps FFmpeg from taking "12:30.mp4" for a network address.
         self._container = av.open(str(Path(path).absolute()), "w")
         options = _LARGE_ENCODER if math.prod(size) > _LARGE_PIXELS else _ENCODER
-        self._stream = self._container.add_stream("h264", rate=rate, options=dict(options))
+        # Unless they are told the standard, players guess it from the size.
+        self._stream = self._container.add_stream("h264", rate=rate, options=options | {"colorspace": standard})
         codec = self._stream.codec_context
         codec.height, codec.width = (length + length % 2 for length in size)
-        codec.pix_fmt = "yuv420p"
+        codec.pix_fmt = "nv12"  # as x264 keeps yuv420p
         codec.time_base = self._stream.time_base = Fraction(1, self._ticks)
         if aspect != 1:
             codec.sample_aspect_ratio = aspect
 
     def write(self, picture: np.ndarray, time: float | None = None, duration: float | None = None) -> None:
-        """Append one uint8 RGB frame: at `time` in seconds and for `duration`, or else at the steady rate."""
-        height, width, _ = picture.shape
-        if height % 2 or width % 2:
-            picture = np.pad(picture, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        """Append one uint8 frame, RGB or from `to_nv12`: at `time` for `duration` seconds, or at the steady rate."""
+        nv12 = picture if picture.ndim == 2 else to_nv12(picture, self.standard)
         time, duration = self._end if time is None else time, min(duration or self._step, _LONGEST_PAUSE_SECONDS)
         self._skipped += max(time - self._last_time - _LONGEST_PAUSE_SECONDS, 0)
         self._last_time, self._end = max(time, self._last_time), time + duration
-        frame = av.VideoFrame.from_numpy_buffer(_to_yuv(picture), format="yuv420p")
+        frame = av.VideoFrame.from_numpy_buffer(nv12, format="nv12")
         frame.time_base = Fraction(1, self._ticks)
         frame.pts = self._last_tick = max(round((time - self._skipped) * self._ticks), self._last_tick + 1)
         self._durations[frame.pts] = round(duration * self._ticks)
@@ -176,14 +177,3 @@ class VideoWriter:
     def __exit__(self, *_: object) -> None:
         with self._container:
             self._mux(self._stream.encode())
-
-
-def _to_yuv(picture: np.ndarray) -> np.ndarray:
-    """The three planes of yuv420p, one below the other, in half the time that FFmpeg takes."""
-    height, width, _ = picture.shape
-    planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
-    # That takes the colour of 2 x 2 pixels from one of them, which would turn every other thin line grey.
-    means = cv2.resize(picture, (width // 2, height // 2), interpolation=cv2.INTER_LINEAR_EXACT)
-    cb_and_cr = list(planes[height:].reshape(2, height // 2, width // 2))
-    cv2.mixChannels([cv2.transform(means, _TO_YUV)], cb_and_cr, [1, 0, 2, 1])
-    return planes

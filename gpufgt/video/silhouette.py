@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, sparse
-from scipy.sparse.linalg import splu
+from scipy import ndimage
 
 from gpufgt.color.spaces import SPACES, convert
 
@@ -44,6 +43,9 @@ class Silhouette:
         both = (first >= 0) & (second >= 0)
         first, second, shade = first[both], second[both], shades(self.lab)
         bonds = (_REACH * self.rows_a_body) ** 2 * (_likeness(shade[first] - shade[second]) + 1e-4)
+        from scipy import sparse  # a slow import, which only photos need
+        from scipy.sparse.linalg import splu
+
         links = sparse.coo_array((bonds, (first, second)), shape=(len(values),) * 2)
         links = links + links.T
         return splu((sparse.diags_array(1 + links.sum(axis=1)) - links).tocsc()).solve(values)

@@ -14,7 +14,8 @@ from gpufgt.cli.segment.threads import Worker, queue_length
 from gpufgt.cli.stopping import StopRequests
 from gpufgt.video.files import VideoWriter
 from gpufgt.video.footage.frames import Frame
-from gpufgt.video.overlay import draw_overlay
+from gpufgt.video.footage.yuv import BT_601, layers_of, to_nv12
+from gpufgt.video.overlay import draw_on
 from gpufgt.video.results import Segmentation
 
 _OVERLAY, _TRACKS, _LABEL_FOLDERS = "overlay.mp4", "tracks.txt", ("identities", "parts")
@@ -53,9 +54,10 @@ class Outputs:
         enter, size = resources.enter_context, first.pixels.shape[:2]
         self._tracks = enter(open(args.out / _TRACKS, "x", encoding="ascii"))  # noqa: SIM115
         if args.overlay:
-            self._video = enter(VideoWriter(args.out / _OVERLAY, size, args.fps or rate, first.aspect))
+            standard = first.planes.standard if first.planes else BT_601
+            self._video = enter(VideoWriter(args.out / _OVERLAY, size, args.fps or rate, first.aspect, standard))
             self._overlay = enter(Worker(queue_length(size), stop))
-            self._last_drawn = first._replace(pixels=np.zeros_like(first.pixels), number=0, time=0.0)
+            self._last_drawn = first._replace(pixels=np.zeros_like(first.pixels), number=0, time=0.0, planes=None)
         if args.labels:
             self._labels = enter(Worker(queue_length(size), stop))
 
@@ -73,7 +75,8 @@ class Outputs:
         self._tracks.flush()
 
     def _draw(self, frame: Frame, result: Segmentation) -> None:
-        drawn = frame._replace(pixels=draw_overlay(frame.pixels, result))
+        drawn = frame._replace(pixels=to_nv12(frame.pixels, self._video.standard, frame.planes), planes=None)
+        draw_on(layers_of(drawn.pixels, self._video.standard), result)
         for shown in chain(_stand_ins(self._last_drawn, drawn), [drawn]):
             self._video.write(shown.pixels, shown.time, shown.duration)
         self._last_drawn = drawn

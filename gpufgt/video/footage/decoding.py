@@ -17,9 +17,12 @@ from gpufgt.video.footage.frames import Damage, Frame, Reader, upright
 from gpufgt.video.footage.levels import find_levels
 from gpufgt.video.footage.pipes import Pipe
 from gpufgt.video.footage.timeline import Timeline
+from gpufgt.video.footage.yuv import BT_601, BT_709, Planes
 
 _FIRST_PASS_BYTES = 1 << 30  # how much of a pipe, which may have no end, is read to find its levels
 _ALL_LEVELS = (0.0, 65535.0)
+_STANDARDS = {1: BT_709, 2: BT_601, 5: BT_601, 6: BT_601}  # by FFmpeg's numbers; 2 is that of an unstated one
+_FULL_RANGE = 2
 
 
 def open_video(file: IO[bytes] | Pipe, path: Path, stop: threading.Event, resources: ExitStack) -> Reader:
@@ -82,7 +85,21 @@ def _upright_frames(
         size = size or (frame.width, frame.height)[::order]
         width, height = size[::order]
         pixels = frame.to_ndarray(width=width, height=height, format=pixel_format)
-        yield Frame(upright(pixels, order < 0, down < 0, across < 0), *place, aspect**order)
+        turn = order < 0, down < 0, across < 0
+        is_as_decoded = pixel_format == "rgb24" and (width, height) == (frame.width, frame.height)
+        yield Frame(upright(pixels, *turn), *place, aspect**order, _planes(frame, turn) if is_as_decoded else None)
+
+
+def _planes(frame: av.VideoFrame, turn: tuple[bool, bool, bool]) -> Planes | None:
+    """Upright views of the frame's own memory, if it is of the usual kind."""
+    is_usual = frame.format.name == "yuv420p" and frame.color_range != _FULL_RANGE and frame.colorspace in _STANDARDS
+    if not is_usual or frame.width % 2 or frame.height % 2 or any(plane.line_size < 0 for plane in frame.planes):
+        return None
+    y, cb, cr = (
+        upright(np.asarray(memoryview(plane)).reshape(plane.height, -1)[:, : plane.width], *turn)
+        for plane in frame.planes
+    )
+    return Planes(y, cb, cr, _STANDARDS[frame.colorspace])
 
 
 def _decode(container: Container, timeline: Timeline) -> Iterator[av.VideoFrame]:

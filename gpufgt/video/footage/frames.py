@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpufgt.video.footage.yuv import Planes
+
 DEFAULT_RATE = Fraction(25)
 _MOST_RUNS_NAMED = 100
 
@@ -23,6 +25,8 @@ class Frame(NamedTuple):
     """How long it shows, should no frame follow."""
     aspect: Fraction
     """A pixel's width over its height."""
+    planes: Planes | None = None
+    """The same picture as its decoder gave it, if an encoder can take that without a conversion."""
 
 
 @dataclass
