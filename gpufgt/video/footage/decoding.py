@@ -84,10 +84,13 @@ def _upright_frames(
         order, across, down = (-1, c, b) if abs(b) > abs(a) else (1, a, d)
         size = size or (frame.width, frame.height)[::order]
         width, height = size[::order]
-        pixels = frame.to_ndarray(width=width, height=height, format=pixel_format)
         turn = order < 0, down < 0, across < 0
         is_as_decoded = pixel_format == "rgb24" and (width, height) == (frame.width, frame.height)
-        yield Frame(upright(pixels, *turn), *place, aspect**order, _planes(frame, turn) if is_as_decoded else None)
+        planes = _planes(frame, turn) if is_as_decoded else None
+        # Older PyAV reads BT.709 as BT.601 unless the target's standard differs. RGB has none, so nothing else changes.
+        target = "ITU601" if planes and planes.standard == BT_709 else None
+        pixels = frame.to_ndarray(width=width, height=height, format=pixel_format, dst_colorspace=target)
+        yield Frame(upright(pixels, *turn), *place, aspect**order, planes)
 
 
 def _planes(frame: av.VideoFrame, turn: tuple[bool, bool, bool]) -> Planes | None:
