@@ -1,5 +1,7 @@
 """Reading and writing beside the main thread, which segments and is the one that hears signals."""
 
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -12,6 +14,7 @@ Item = TypeVar("Item")
 _QUEUED_PIXELS = 1 << 23  # four frames of 1080p, or one of 4K
 _MOST_QUEUED_FRAMES = 8
 _POLL_SECONDS = 0.1
+_NICENESS = 5
 
 
 def queue_length(size: tuple[int, ...]) -> int:
@@ -24,7 +27,7 @@ def read_ahead(items: Iterator[Item], length: int, stop: StopRequests) -> Genera
 
     `items` must end soon after `stop` is requested, as it is if this is closed early.
     """
-    with ThreadPoolExecutor(1, "gpufgt-read") as thread:
+    with ThreadPoolExecutor(1, "gpufgt-read", _give_way) as thread:
         try:
             coming = deque(thread.submit(next, items, None) for _ in range(length))
             while (item := _result(coming.popleft())) is not None:
@@ -43,7 +46,7 @@ class Worker:
 
     def __init__(self, length: int, stop: StopRequests) -> None:
         self._length, self._stop = length, stop
-        self._thread = ThreadPoolExecutor(1, "gpufgt-write")
+        self._thread = ThreadPoolExecutor(1, "gpufgt-write", _give_way)
         self._jobs = deque[Future[None]]()
         self._error: BaseException | None = None
 
@@ -68,6 +71,12 @@ class Worker:
         self._thread.shutdown()
         if self._error is not None:
             raise self._error
+
+
+def _give_way() -> None:
+    """Let the segmenter's threads go first, so that this one fills the gaps in their work."""
+    if sys.platform == "linux":  # elsewhere niceness belongs to the whole process
+        os.nice(_NICENESS)
 
 
 def _result(future: Future[Item]) -> Item:
