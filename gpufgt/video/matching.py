@@ -23,11 +23,11 @@ class Matching(NamedTuple):
 
     weak_rank: float = 0.15
     """A box below this rank is weak."""
-    aspect_rate: float = 1.5
+    aspect_rate: float = 3.0
     """The rate, a second, at which a track's shape follows that of its boxes."""
     aspect_pull: float = 0.15
     """Boxes swell with each stride and with bags, so their shape is drawn towards the usual by up to this share."""
-    second_box: float = 0.5
+    second_box: float = 0.35
     """A box brings in no one if this share of it is taken: if it is weak, by someone just detected; in any case,"""
     lately: float = 0.3
     """by people seen within these seconds,"""
