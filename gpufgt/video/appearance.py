@@ -41,8 +41,8 @@ class Learning(NamedTuple):
     """The width of the trunk at a girth of one."""
     girth_rate: float = 0.3
     """The share by which a look moves the girth."""
-    most_girths: tuple[float, float] = 1.1, 1.8
-    """Of someone whole, who would else swallow the person at their side, and of someone cut off by the frame."""
+    most_girth: float = 1.1
+    """Anyone broader would swallow the person at their side."""
     widths: tuple[float, float] = 0.3, 0.5
     """The narrowest that a silhouette is taken to be, and the widest at a girth of one."""
     width_rate: float = 0.2
@@ -113,9 +113,8 @@ def measure_widths(people: Sequence[Appearance], marks: np.ndarray) -> list[floa
     rules, own = LEARNING, marks[:, BODY_ROWS] == layout.FOREGROUND
     trunks = np.sort(own[:, round(rules.trunk[0] * BODY) : round(rules.trunk[1] * BODY)].sum(axis=2))
     girths = trunks[:, trunks.shape[1] // 2] / (rules.usual_trunk * BODY)
-    are_cut = (marks[:, BODY_ROWS.stop + 2] == layout.OUTSIDE).all(axis=1)
-    for person, girth, is_cut in zip(people, girths.tolist(), are_cut.tolist(), strict=True):
-        person.girth += rules.girth_rate * (min(max(girth, 1.0), rules.most_girths[is_cut]) - person.girth)
+    for person, girth in zip(people, girths.tolist(), strict=True):
+        person.girth += rules.girth_rate * (min(max(girth, 1.0), rules.most_girth) - person.girth)
     widths = np.maximum((own.sum(axis=1) > 1).sum(axis=1) / BODY, rules.widths[0])
     return np.minimum(widths, [rules.widths[1] * person.girth for person in people]).tolist()
 
