@@ -15,10 +15,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import motmetrics
 import numpy as np
-from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 from gpufgt.video import PeopleSegmenter
@@ -107,26 +105,6 @@ def backwards(clip: Clip) -> Clip:
     return Clip(clip.frames[::-1], clip.rate, truth, boxes)
 
 
-def filmed_by_hand(clip: Clip, camera: str) -> Clip:
-    """The clip shifted by a wobble of up to 9 pixels, or seen through a window that pans over a fifth of it."""
-    count, height, width, _ = clip.frames.shape
-    if camera == "wobble":
-        shifts = ndimage.gaussian_filter1d(np.random.default_rng(0).normal(size=(count, 2)), 1.5, axis=0)
-        shifts *= 9 / np.abs(shifts).max()
-    else:
-        width = width * 4 // 5
-        shifts = np.outer(1 - np.cos(np.arange(count) * 2 * np.pi / 150), (-width / 8, 0))
-    truth, boxes = clip.truth.copy(), clip.boxes.copy()
-    for rows in (truth, boxes):
-        rows[:, 2:4] += shifts[rows[:, 0].astype(int) - 1]
-    frames = (
-        cv2.warpAffine(frame, np.column_stack([np.eye(2), shift]), (width, height), borderMode=cv2.BORDER_REPLICATE)
-        for frame, shift in zip(clip.frames, shifts, strict=True)
-    )
-    centres = truth[:, 2] + truth[:, 4] / 2
-    return Clip(frames, clip.rate, truth[(camera == "wobble") | ((centres > 0) & (centres < width))], boxes)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
@@ -135,7 +113,6 @@ def main() -> None:
     add("--only", nargs="+", choices=WAYS, default=WAYS, help="`sparse` gives the boxes of one frame in five")
     add("--tuning", action="store_true", help="stop before the frames that are held out")
     add("--backwards", action="store_true", help="play the frames in reverse")
-    add("--camera", choices=("wobble", "pan"), help="move the picture as a hand would")
     add("--guess-rate", action="store_true", help="do not tell the segmenter the frame rate")
     add("--boxes", type=Path, metavar="FOLDER", help="take the detections from FOLDER/SEQUENCE.txt")
     add("--frames", type=Path, metavar="FOLDER", help="keep the decoded frames in FOLDER/SEQUENCE.npy")
@@ -150,10 +127,9 @@ def main() -> None:
         split = round(TUNING_SHARE * len(numbers))
         parts = {"whole": numbers, "tuning": numbers[:split], "held out": numbers[split:]}
         for way in args.only:
-            shot = filmed_by_hand(clip, args.camera) if args.camera else clip
-            tracks = follow(shot, WAYS[way], guess_rate=args.guess_rate)
+            tracks = follow(clip, WAYS[way], guess_rate=args.guess_rate)
             for name, part in islice(parts.items(), 1 if args.tuning or args.backwards else 3):
-                print(f"{folder.name}, {way}, {'tuning' if args.tuning else name}: {score(shot.truth, tracks, part)}")
+                print(f"{folder.name}, {way}, {'tuning' if args.tuning else name}: {score(clip.truth, tracks, part)}")
 
 
 if __name__ == "__main__":

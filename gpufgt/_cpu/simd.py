@@ -264,16 +264,26 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
     return operation(kind, (a, b), lambda e: e.pick(">", e.vector(0, kind), e.vector(1, kind)))
 
 
-@intrinsic
-def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where `a < b`, and `otherwise` in the rest."""
-    kind = _vector_among(a, b, then, otherwise)
+def _selection(comparison: str, arguments: tuple[Any, Any, Any, Any]) -> Any:
+    kind = _vector_among(*arguments)
 
     def emit(e: Emitter) -> Any:
         left, right, yes, no = (e.vector(i, kind) for i in range(4))
-        return e.builder.select(e.builder.fcmp_ordered("<", left, right), yes, no)
+        return e.builder.select(e.builder.fcmp_ordered(comparison, left, right), yes, no)
 
-    return operation(kind, (a, b, then, otherwise), emit)
+    return operation(kind, arguments, emit)
+
+
+@intrinsic
+def where_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `a < b`, and `otherwise` in the rest."""
+    return _selection("<", (a, b, then, otherwise))
+
+
+@intrinsic
+def where_equal(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where `a == b`, and `otherwise` in the rest."""
+    return _selection("==", (a, b, then, otherwise))
 
 
 @intrinsic

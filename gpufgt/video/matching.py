@@ -87,10 +87,9 @@ class Matcher:
 
         people, found, is_upper, *_ = choose_pairs(tracks, boxes, near, means)
         matched = [tracks[person] for person in people]
-        _correct(matched, boxes, found, is_upper, clock.now)
-        for _, top, _, height in rows[
-            found[~(boxes.cuts[found].any(axis=1) | is_upper | boxes.is_weak[found])]
-        ].tolist():
+        are_whole = ~(boxes.cuts[found].any(axis=1) | is_upper)
+        _correct(matched, boxes, found, is_upper, are_whole, clock.now)
+        for _, top, _, height in rows[found[are_whole & ~boxes.is_weak[found]]].tolist():
             perspective.note_person(top + height, height)
 
         # Detectors often put a second, weaker box on someone whom they have found already.
@@ -136,10 +135,12 @@ def _usual(aspect: float) -> float:
     return aspect * min(max((USUAL_ASPECT / aspect) ** 0.5, 1 - MATCHING.aspect_pull), 1 + MATCHING.aspect_pull)
 
 
-def _correct(tracks: list[Track], boxes: Boxes, found: np.ndarray, is_upper: np.ndarray, now: float) -> None:
+def _correct(
+    tracks: list[Track], boxes: Boxes, found: np.ndarray, is_upper: np.ndarray, are_whole: np.ndarray, now: float
+) -> None:
     """Take in each track's box."""
     bodies, cuts = boxes.complete(found, is_upper, bodies_of(tracks)), boxes.cuts[found]
-    open_ends, are_whole = (cuts[:, 3] | is_upper).astype(int) - cuts[:, 1], ~(cuts.any(axis=1) | is_upper)
+    open_ends = (cuts[:, 3] | is_upper).astype(int) - cuts[:, 1]
     columns = (column.tolist() for column in (bodies, boxes.noise[found], open_ends, are_whole))
     for track, (x, y, height, width), variances, open_end, is_whole in zip(tracks, *columns, strict=True):
         if open_end:  # The body grows at the end that is out of view. Filtering that would move the other end too.

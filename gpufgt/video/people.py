@@ -260,17 +260,13 @@ class PeopleSegmenter:
         """Learn each person's colours from their window, and their width too unless boxes give it."""
         appearances = [track.appearance for track in tracks]
         learn(appearances, colors, marks, given.gap_weight)
-        for track in tracks:
-            track.sampled = self._clock.now
-        if given.detector:
-            for track in tracks:
-                track.measure_by_head(self._size[0])
-        else:
-            for track, width, head in zip(
-                tracks, measure_widths(appearances, marks), measure_heads(marks), strict=True
-            ):
+        heads = [0.0] * len(tracks) if given.detector else measure_heads(marks)
+        if not given.detector:
+            for track, width in zip(tracks, measure_widths(appearances, marks), strict=True):
                 track.aspect += LEARNING.width_rate * (width - track.aspect)
-                track.measure_by_head(self._size[0], head)
+        for track, head in zip(tracks, heads, strict=True):
+            track.sampled = self._clock.now
+            track.measure_by_head(self._size[0], head)
 
     def _due(self, shown: list[Track], given: _Help) -> list[Track]:
         """Whose colours to recapture: of those who are alone, or who were detected with no one in front."""

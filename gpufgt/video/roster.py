@@ -162,9 +162,8 @@ def _is_shown(track: Track, unseen: float, size: tuple[int, int]) -> bool:
     if track.x.variance > (rules.vaguest * track.height.value) ** 2:
         return False
     grace = rules.grace[0 if track.support > rules.supported else 1 if track.cover > rules.covered else 2]
-    if (inside := track.share_inside(size)) < rules.inside[
-        0
-    ]:  # someone missed at the frame's edge has most likely gone
+    # Someone missed at the frame's edge has most likely gone.
+    if (inside := track.share_inside(size)) < rules.inside[0]:
         grace = rules.least_grace if inside > rules.inside[1] else 0.0
     return unseen < min(grace, track.seen - track.born + rules.least_grace)
 

@@ -184,7 +184,7 @@ class Track:
         """Whether this keeps still, and either walked in or is a person by a detector's word."""
         return (self.walked_in or now - self.detected < WALKING.vouched_seconds) and self.is_still(tick)
 
-    def measure_by_head(self, rows: int, head_width: float = 0.0) -> None:
+    def measure_by_head(self, rows: int, head_width: float) -> None:
         """If the feet lie below a frame of so many rows, take the height that the head's size implies.
 
         The size is the neck's place, or the `head_width` in a mask if that says more. A body's width would not do: it

@@ -7,7 +7,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cpu import fours, simd
 from gpufgt._cpu.jit import bare, inline, int64
-from gpufgt._cpu.people.vectors import LANES, as_bits, divide, load_colors, log, look_up, where_equal
+from gpufgt._cpu.people.vectors import LANES, as_bits, divide, load_colors, log, look_up
 from gpufgt._cpu.recycling import allocate
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import COLUMNS, DENSITIES, LEVELS, ROWS, SAMPLES
@@ -64,7 +64,7 @@ def _round_colors(colors: Array, at: int) -> Any:
     """The keys of a vector of colours: their three levels, a byte each."""
     red, green, blue = load_colors(colors, at)
     total = red + green + blue
-    black = where_equal(total, 0, 1, 0)  # It has the chromaticity of grey.
+    black = simd.where_equal(total, 0, 1, 0)  # It has the chromaticity of grey.
     scale = divide(LEVELS, total + black * 3)
     # A share is on a half or at least 1 / 1530 from it, so with this nudge it rounds as in whole numbers.
     redness, greenness = simd.floor((red + black) * scale + 0.5003), simd.floor((green + black) * scale + 0.5003)

@@ -8,7 +8,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, frozen, inline
-from gpufgt._cpu.people.vectors import LANES, absolute, all_negative, clamp, load_bytes, log, store_bytes, where_equal
+from gpufgt._cpu.people.vectors import LANES, absolute, all_negative, clamp, load_bytes, log, store_bytes
 from gpufgt._cpu.recycling import allocate
 from gpufgt._cpu.simd_pixels import count_from
 from gpufgt._layouts import people as layout
@@ -89,7 +89,7 @@ def _label(
                 x = min(start, width - LANES)  # A second look at a pixel changes nothing.
                 a, b, pixel, share = upper + x, lower + x, (y - first_row) * width + x, down - r
                 prior = _blend(lines, a, b, layout.PRIOR * stride, share)
-                margin = where_equal(load_bytes(mask, pixel), 0, prior * 2 - trust.fill, prior * 0.5 + trust.keep)
+                margin = simd.where_equal(load_bytes(mask, pixel), 0, prior * 2 - trust.fill, prior * 0.5 + trust.keep)
                 margin += _blend(lines, a, b, layout.CONTRAST * stride, share)
                 if all_negative(margin):
                     continue
@@ -98,7 +98,7 @@ def _label(
                 score = simd.where_less(from_middle, (right - left) / 2, score, -np.inf)
 
                 old_part, part = load_bytes(parts, pixel), _blend(lines, a, b, layout.PART * stride, share)
-                to_beat = where_equal(old_part, 0, -np.inf, simd.load(best, pixel))
+                to_beat = simd.where_equal(old_part, 0, -np.inf, simd.load(best, pixel))
                 # Within this person's shape, those behind must do better by a margin to show through.
                 raised = score + simd.maximum(prior + DECISIVE / 2, 0)
                 simd.store(best, pixel, simd.where_less(to_beat, score, raised, to_beat))

@@ -8,7 +8,7 @@ import numpy as np
 from gpufgt._arrays import Array
 from gpufgt._cpu import simd
 from gpufgt._cpu.jit import bare, inline
-from gpufgt._cpu.people.vectors import LANES, absolute, clamp, load_bytes, where_equal
+from gpufgt._cpu.people.vectors import LANES, absolute, clamp, load_bytes
 from gpufgt._cpu.simd_pixels import count_from
 from gpufgt._layouts import people as layout
 from gpufgt._layouts.people import BODY, COLUMNS, DECISIVE, FLOOR, REACH_HEIGHT, REACH_X, REACH_Y, ROWS, Trust
@@ -122,7 +122,7 @@ def _gain(likelihoods: Array, marks: Array, rivals: Array, blob: int, cell: int,
     match = clamp(simd.fma(own - layout.TYPICAL, 0.5 / DECISIVE, 0.5), layout.LEAST_MATCH, 1)
     seen = simd.fma(clamp(contrast, -1, 0), trust.ghost, match)
     missed = simd.fma(simd.fma(match, trust.camouflage, gap_cost), clamp(contrast, 0, 1), -gap_cost)
-    alone = where_equal(mark, layout.FOREGROUND, seen, where_equal(mark, layout.BACKGROUND, missed, 0))
+    alone = simd.where_equal(mark, layout.FOREGROUND, seen, simd.where_equal(mark, layout.BACKGROUND, missed, 0))
     contested = simd.maximum(simd.minimum((own - rival) * (1 / DECISIVE), alone), 0)
     return simd.fma(cover, contested - alone, alone)
 
@@ -266,7 +266,7 @@ def _judge_place(
         blob = _blob_at(body, down)
         for c in range(0, COLUMNS, LANES):
             cell, shape = r * COLUMNS + c, _shape(body, blob, count_from(c + 0.5 - COLUMNS / 2 - shift) * per_height)
-            shape = where_equal(load_bytes(marks, cell), layout.OUTSIDE, 0, shape)
+            shape = simd.where_equal(load_bytes(marks, cell), layout.OUTSIDE, 0, shape)
             covered = shape * simd.load(rivals, cell)
             vote = (simd.load(own, blob * _CELLS + cell) - simd.load(rivals, _CELLS + cell)) * (1 / DECISIVE)
             supports += shape * simd.maximum(simd.load(gains, (blob * ROWS + r) * _LINE + REACH_X + c), 0)

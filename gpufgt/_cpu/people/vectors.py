@@ -90,17 +90,6 @@ def clamp(typing: Any, value: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def where_equal(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where `a == b`, and `otherwise` in the rest."""
-
-    def emit(e: Emitter) -> Any:
-        left, right, yes, no = (e.vector(i, _FLOATS) for i in range(4))
-        return e.builder.select(e.builder.fcmp_ordered("==", left, right), yes, no)
-
-    return operation(_FLOATS, (a, b, then, otherwise), emit)
-
-
-@intrinsic
 def all_negative(typing: Any, value: Any) -> Any:
     def emit(e: Emitter) -> Any:
         signs = e.builder.bitcast(e.builder.fcmp_ordered("<", e.values[0], _constant(0)), ir.IntType(LANES))
